@@ -1,0 +1,19 @@
+"""What a spiking network will cost on neuromorphic hardware."""
+
+from typing import TYPE_CHECKING, Any
+
+from spikewatt.errors import UserError
+
+if TYPE_CHECKING:
+    from spikewatt.api import Result, profile
+
+__all__ = ["Result", "UserError", "profile"]
+
+
+def __getattr__(name: str) -> Any:
+    """Load the API on first use, so that the command line starts at once."""
+    if name in __all__:
+        from spikewatt import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module 'spikewatt' has no attribute {name!r}")

@@ -1,0 +1,41 @@
+"""Opening users' files, and writing ours so that nothing is lost."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from spikewatt.errors import UserError
+
+
+def require(path: Path, way_out: str) -> None:
+    """Refuse a path that is not a file with something in it."""
+    if not path.exists():
+        raise UserError(f"{path} does not exist. {way_out}")
+    if not path.is_file():
+        raise UserError(f"{path} is not a file. {way_out}")
+    if path.stat().st_size == 0:
+        raise UserError(f"{path} is empty (0 bytes), as after a failed download or copy. {way_out}")
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """A draft to write, which replaces `path` only once it is whole."""
+    if path.exists() and not path.is_file() and not path.is_dir():  # a pipe or a device
+        yield path
+        return
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    try:
+        yield draft
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def cache_folder() -> Path:
+    from platformdirs import user_cache_path
+
+    return Path(os.environ.get("SPIKEWATT_CACHE") or user_cache_path("spikewatt"))

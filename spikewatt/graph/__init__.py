@@ -1,0 +1,1 @@
+"""Node types, shapes and passes. NumPy only."""

@@ -1,0 +1,19 @@
+"""Limits on the sizes that a file may declare. docs/limits.md lists them for users."""
+
+from spikewatt.errors import UserError
+
+STEPS = 1_000_000  # in one sample
+LAYER_SIZE = 2**26  # values in one layer, or one input frame
+SAMPLE_SIZE = 2**30  # values in one dense sample
+SAMPLES = 10_000_000
+EVENTS = 2**28  # in one recording
+MODEL_BYTES = 2**33  # unpacked
+NODES = 20_000
+NESTING = 32
+DELAY = 10_000  # steps
+TEXT_BYTES = 2**20  # a hardware profile or a label table
+
+
+def check(what: str, size: float, limit: int, way_out: str = "Check that the file is sound.") -> None:
+    if size > limit:
+        raise UserError(f"{what}: {size:,.0f} is past the limit of {limit:,}. {way_out}")
