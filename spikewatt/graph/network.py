@@ -1,15 +1,18 @@
 """A checked graph of nodes, and the builder that importers use."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
+from typing import TypeVar
 
 import numpy as np
 
 from spikewatt import limits
 from spikewatt.errors import UserError
 from spikewatt.graph.nodes import Delay, Input, Node, Reshape, Shape, ShapeError
+
+Key = TypeVar("Key")
 
 
 class Graph:
@@ -91,3 +94,26 @@ def _in_order(nodes: dict[str, Node]) -> list[Node]:
             name = stack.pop()
             ordered[name] = nodes[name]
     return list(ordered.values())
+
+
+def components(needs: Mapping[Key, Iterable[Key]]) -> Iterator[list[Key]]:
+    """The strongly connected components, each after those that it needs (Tarjan's method)."""
+    depth: dict[Key, float] = {}
+    open_keys: list[Key] = []
+    for root in needs:
+        path = [] if root in depth else [(root, iter(needs[root]), 0)]
+        while path:
+            key, rest, place = path[-1]
+            if key not in depth:
+                depth[key] = place
+                open_keys.append(key)
+            unseen = next((other for other in rest if other not in depth), None)
+            if unseen is not None:
+                path.append((unseen, iter(needs[unseen]), len(open_keys)))
+                continue
+            path.pop()
+            depth[key] = min([depth[key], *(depth[other] for other in needs[key])])
+            if depth[key] == place:
+                members, open_keys[place:] = open_keys[place:], []
+                depth |= dict.fromkeys(members, math.inf)
+                yield members

@@ -1,0 +1,60 @@
+"""One sample as lists of its non-zero values."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Sparse:
+    """Step t holds `values` at the flat `cells` of `starts[t]:starts[t + 1]`. Repeated cells add up."""
+
+    shape: tuple[int, ...]  # of one step
+    starts: np.ndarray
+    cells: np.ndarray
+    values: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    @classmethod
+    def of(cls, frames: "Frames") -> "Sparse":
+        if isinstance(frames, Sparse):
+            return frames
+        flat, size = frames.reshape(-1), math.prod(frames.shape[1:])
+        places = np.flatnonzero(flat != 0)
+        firsts = np.arange(len(frames) + 1) * size
+        starts = np.searchsorted(places, firsts)
+        return cls(frames.shape[1:], starts, places - np.repeat(firsts[:-1], np.diff(starts)), flat[places])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Sparse"]) -> "Sparse":
+        """The parts, one after another in time."""
+        if len(parts) == 1:
+            return parts[0]
+        starts = np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in parts)]))
+        cells = np.concatenate([part.cells for part in parts])
+        return cls(parts[0].shape, starts, cells, np.concatenate([part.values for part in parts]))
+
+    def __getitem__(self, steps: slice) -> "Sparse":
+        first, last, _ = steps.indices(len(self))
+        starts = self.starts[first : last + 1]
+        span = slice(starts[0], starts[-1])
+        return Sparse(self.shape, starts - starts[0], self.cells[span], self.values[span])
+
+    def places(self) -> np.ndarray:
+        """Each value's flat index in [steps, *shape]."""
+        return np.repeat(np.arange(len(self)) * math.prod(self.shape), np.diff(self.starts)) + self.cells
+
+
+Frames = np.ndarray | Sparse  # one sample: [steps, ...]
+
+
+def dense(frames: Frames) -> np.ndarray:
+    if not isinstance(frames, Sparse):
+        return frames
+    array = np.zeros((len(frames), *frames.shape), np.float32)
+    np.add.at(array.reshape(-1), frames.places(), frames.values.astype(np.float32, copy=False))
+    return array

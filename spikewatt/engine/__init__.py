@@ -1,0 +1,1 @@
+"""Graph + samples → outputs + Counts: the event-driven simulator."""

@@ -1,0 +1,178 @@
+"""Collects kernel operations, and converts signals between their forms as operations need them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from spikewatt.engine import tables
+from spikewatt.engine.forms import Bits, Buffer, Dense, Events, Form, Grid, Sum
+from spikewatt.engine.kernels import events as ek
+from spikewatt.engine.kernels import neurons, pool
+from spikewatt.engine.kernels.layer import ADDEND, LAYER
+from spikewatt.engine.kernels.scatter import FEED
+from spikewatt.engine.kernels.structs import Filled
+from spikewatt.graph import nodes as n
+
+
+@dataclass(frozen=True)
+class Links:
+    """Flat cell `cells[i]` of the source adds `gains[i]` times its value to flat cell `targets[i]`."""
+
+    source: Events
+    cells: np.ndarray
+    targets: np.ndarray
+    gains: n.Parameter = 1.0
+
+
+@dataclass
+class Assembler:
+    operations: list[Filled] = field(default_factory=list)
+    needs: list[set[int]] = field(default_factory=list)  # for each operation, those that it reads
+    _makers: dict[Form, int] = field(default_factory=dict)
+    _converted: dict[tuple[Form, Any], Any] = field(default_factory=dict)
+
+    def emit(self, operation: Filled, reads: Sequence[Form], writes: Form | None = None) -> int:
+        self.operations.append(operation)
+        self.needs.append({self._makers[form] for form in reads if form in self._makers})
+        if writes is not None:
+            self._makers[writes] = len(self.operations) - 1
+        return len(self.operations) - 1
+
+    def events(self, form: Form, grid: Grid | None = None) -> Events:
+        """The signal as events, on `grid` if one is given."""
+        grid = grid or form.grid
+        if isinstance(form, Events) and form.grid == grid:
+            return form
+        if (form, grid) not in self._converted:
+            if grid != form.grid:
+                cells = np.arange(grid.size)
+                out = self.route([Links(self.events(form), cells, cells)], grid)
+            elif isinstance(form, Bits):
+                out = Events(grid, form.shift)
+                self.emit(ek.FROM_BITS(**out.fields, bits=form.buffer, words=out.row_size // 64), [form], out)
+            else:
+                dense, out = self.dense(form), Events(grid)
+                self.emit(ek.FROM_DENSE(**_both(out, dense)), [dense], out)
+            self._converted[form, grid] = out
+        return self._converted[form, grid]
+
+    def dense(self, form: Form, grid: Grid | None = None) -> Dense:
+        if grid not in (None, form.grid):
+            form = self.events(form, grid)
+        if isinstance(form, Dense):
+            return form
+        if (form, Dense) not in self._converted:
+            if isinstance(form, Sum):
+                out, _ = self.layer(form, None, form.grid)
+            else:
+                events, out = self.events(form), Dense(form.grid)
+                self.emit(ek.TO_DENSE(**_both(events, out)), [events], out)
+            self._converted[form, Dense] = out
+        return self._converted[form, Dense]
+
+    def sum(self, form: Form, grid: Grid | None = None) -> Sum:
+        """The signal as a sum with a gain of 1, to which more can be added."""
+        if isinstance(form, Sum) and grid in (None, form.grid):
+            if (form.gain == 1).all():
+                return form
+            if not form.addends and form.gain[0].size == 1:
+                folded = [replace(x, weight=x.weight * form.gain[..., None]) for x in form.products]
+                return Sum(form.grid, tuple(folded), bias=form.bias)
+        dense = self.dense(form, grid)
+        return Sum(dense.grid, addends=(dense,))
+
+    def layer(self, given: Sum, node: n.Node | None, shape: n.Shape) -> tuple[Any, Buffer]:
+        """Compute a sum and pass it through `node`. Returns the output, and the spikes of each step."""
+        grid, width = given.grid, tables.block_width(given.grid)
+        feeds = [tables.feed(product, grid, width) for product in given.products]
+        left = max([0, *(-first for _, first, _ in feeds)])
+        right = max([grid.columns, *(last for _, _, last in feeds)])
+        parameters = tables.parameters(node, shape, given)
+        bits, dense, spikes = Bits(grid), Dense(grid), Buffer(np.int64, 1)
+        traits = parameters["traits"]
+        out = dense if traits & (neurons.COUNT | neurons.CHARGE | neurons.MEMBRANE) else bits
+        state = dense.buffer.per_step
+        operation = LAYER(
+            feeds=[FEED(**fields) for fields, _, _ in feeds],
+            feed_count=len(feeds),
+            addends=[ADDEND(dense=addend.buffer) for addend in given.addends],
+            addend_count=len(given.addends),
+            rows=grid.rows,
+            columns=grid.columns,
+            channels=grid.padded,
+            width=width,
+            sums=Buffer(np.float32, fixed=(left + right) * width, skip=left * width),
+            v=Buffer(np.float32, fixed=state) if traits & neurons.STATE else 0,
+            i=Buffer(np.float32, fixed=state) if traits & neurons.CURRENT else 0,
+            out=dense.buffer if out is dense else 0,
+            masks=bits.buffer if traits & neurons.STATE else 0,
+            mask_stride=bits.per_column,
+            mask_row=bits.per_row,
+            spikes=spikes,
+            **parameters,
+        )
+        self.emit(operation, [*(product.events for product in given.products), *given.addends], out)
+        return out, spikes
+
+    def route(self, links: Sequence[Links], grid: Grid) -> Events:
+        out, sources = Events(grid), []
+        for link in links:
+            source = link.source
+            places = source.places(link.cells)
+            order = np.argsort(places, kind="stable")
+            counts = np.bincount(places + 1, minlength=source.grid.rows * source.row_size + 1)
+            sources.append(
+                ek.SOURCE(
+                    **source.fields,
+                    row_size=source.row_size,
+                    firsts=np.cumsum(counts),
+                    targets=out.places(link.targets)[order],
+                    gains=np.broadcast_to(link.gains, order.shape)[order],
+                )
+            )
+        size = grid.rows * out.row_size
+        operation = ek.ROUTE(
+            **out.fields,
+            sources=sources,
+            source_count=len(sources),
+            sums=Buffer(np.float32, fixed=size),
+            touched=Buffer(np.int64, fixed=size // 64),
+            words=out.row_size // 64,
+        )
+        self.emit(operation, [link.source for link in links], out)
+        return out
+
+    def max_pool(self, form: Form, grid: Grid, windows: Sequence[n.Window], pooled: Grid) -> Bits | Dense:
+        source = form if isinstance(form, Bits) and form.grid == grid else self.dense(form, grid)
+        out = type(source)(pooled)
+        taps = []
+        for window, length in zip(windows, grid[1:], strict=True):
+            every, inside = window.taps(length), window.inside(length)
+            spare = np.take_along_axis(every, inside.argmax(axis=1)[:, None], axis=1)
+            taps.append(np.where(inside, every, spare.clip(0, length - 1)))
+        fields = {
+            "source": source.buffer,
+            "out": out.buffer,
+            "rows": pooled.rows,
+            "columns": pooled.columns,
+            "channels": out.per_column,
+            "row_size": out.per_row,
+            "source_rows": grid.rows,
+            "source_row_size": source.per_row,
+            "row_taps": taps[0],
+            "column_taps": taps[1],
+            "height": windows[0].size,
+            "width": windows[1].size,
+        }
+        if isinstance(source, Bits):
+            self.emit(pool.POOL_BITS(**fields, merged=Buffer(np.uint16, fixed=source.per_row)), [source], out)
+        else:
+            self.emit(pool.POOL_DENSE(**fields), [source], out)
+        return out
+
+
+def _both(events: Events, dense: Dense) -> dict[str, Any]:
+    sizes = {"columns": dense.grid.columns, "channels": dense.grid.padded}
+    return {**events.fields, "shift": events.shift, "dense": dense.buffer, **sizes}

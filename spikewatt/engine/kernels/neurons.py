@@ -1,0 +1,129 @@
+"""One step of one row of neurons. graph/nodes.py has the equations."""
+
+from typing import Any
+
+from spikewatt.engine.kernels import lanes as v16
+from spikewatt.engine.kernels.lanes import LANES, fma, larger, load, load_constant, splat, store, where
+from spikewatt.engine.kernels.structs import inlined, kernel, shifted
+
+# Each group of 16 channels has these parameters, 16 floats apiece. Every reset is v × keep + offset.
+PARAMETERS = (
+    "bias",
+    "current_decay",
+    "decay",
+    "gain",
+    "leak",
+    "threshold",
+    "keep",
+    "offset",
+    "v_min",
+    "v_start",
+)
+BIAS, CURRENT_DECAY, DECAY, GAIN, LEAK, THRESHOLD, KEEP, OFFSET, V_MIN, V_START = range(
+    0, len(PARAMETERS) * LANES, LANES
+)
+PER_CHANNEL = len(PARAMETERS)
+
+# A neuron's traits, as bits.
+STATE, CURRENT, LATE, GUARD, COUNT, FLOOR, VARIES, CHARGE, MEMBRANE, LOIHI = (1 << i for i in range(10))
+
+
+@inlined
+def _sweep(op: Any, traits: int, parameters: Any, v: Any, i: Any, out: Any, masks: Any) -> int:
+    sums, width, columns, zero = op.sums, op.width, op.columns, splat(0)
+    stride, mask_stride, parameter_stride = op.channels, op.mask_stride, op.parameter_stride
+    spikes = 0
+    for vector in range(width // LANES):
+        channel = vector * LANES
+        for x in range(columns):
+            p = shifted(parameters, channel * PER_CHANNEL + (x * parameter_stride if traits & VARIES else 0))
+            at = x * width + channel
+            current = load(sums, at)
+            store(sums, at, zero)
+            if traits & CURRENT:
+                current = fma(load_constant(p, CURRENT_DECAY), load(i, at), current + load_constant(p, BIAS))
+                store(i, at, current)
+            charge = fma(load_constant(p, GAIN), current, load_constant(p, LEAK))
+            after = charge
+            if traits & STATE:
+                before, threshold = load(v, at), load_constant(p, THRESHOLD)
+                keep, offset = load_constant(p, KEEP), load_constant(p, OFFSET)
+                charge = fma(load_constant(p, DECAY), before, charge)
+                if traits & LATE:
+                    charge = where(before > threshold, fma(charge, keep, offset), charge)
+                if traits & GUARD:
+                    threshold = where(before > threshold, threshold + threshold, threshold)
+                if traits & COUNT:
+                    number = larger(v16.floor(charge / threshold), zero)
+                    fired = number > zero
+                    offset = where(keep > zero, offset * number, offset)
+                    store(out, x * stride + channel, number)
+                    spikes += int(v16.total(number))
+                else:
+                    fired = charge > threshold
+                    mask = v16.mask_of(fired)
+                    masks[x * mask_stride + vector] = mask
+                    spikes += v16.count_ones(mask)
+                after = charge if traits & LATE else where(fired, fma(charge, keep, offset), charge)
+            if traits & FLOOR:
+                after = larger(after, load_constant(p, V_MIN))
+            if traits & STATE:
+                store(v, at, after)
+            if traits & (CHARGE | MEMBRANE):
+                store(out, x * stride + channel, charge if traits & CHARGE else after)
+    return spikes
+
+
+@inlined
+def _decayed(value: float, keep: float) -> int:
+    product = int(value) * int(keep)
+    return product >> 12 if product >= 0 else -(-product >> 12)
+
+
+@kernel
+def _sweep_loihi(op: Any, parameters: Any, v: Any, u: Any, out: Any, masks: Any) -> int:
+    """Its state has 24 bits, which a float holds exactly."""
+    sums, width, top, spikes = op.sums, op.width, 1 << 23, 0
+    for x in range(op.columns):
+        for vector in range(width // LANES):
+            mask = 0
+            for lane in range(LANES):
+                p = shifted(parameters, x * op.parameter_stride + vector * LANES * PER_CHANNEL + lane)
+                at = x * width + vector * LANES + lane
+                current = _decayed(u[at], p[CURRENT_DECAY]) + 64 * int(sums[at] + p[BIAS])
+                current += 2 * top * (int(current <= -top) - int(current > top))
+                voltage = min(max(_decayed(v[at], p[DECAY]) + current + int(p[LEAK]), 1 - top), top - 1)
+                fired = voltage > p[THRESHOLD]
+                sums[at], u[at], v[at] = 0, current, 0 if fired else voltage
+                mask |= int(fired) << lane
+                if op.traits & MEMBRANE:
+                    out[x * op.channels + vector * LANES + lane] = v[at]
+            masks[x * op.mask_stride + vector] = mask
+            spikes += v16.count_ones(mask)
+    return spikes
+
+
+@inlined
+def sweep(op: Any, parameters: Any, v: Any, i: Any, out: Any, masks: Any) -> int:
+    """Consume and clear `op.sums`; return the number of spikes. Common traits get copies with no tests."""
+    traits = op.traits
+    if traits == STATE:
+        return _sweep(op, STATE, parameters, v, i, out, masks)
+    if traits == STATE | LATE:
+        return _sweep(op, STATE | LATE, parameters, v, i, out, masks)
+    if traits == FLOOR | MEMBRANE:
+        return _sweep(op, FLOOR | MEMBRANE, parameters, v, i, out, masks)
+    if traits & LOIHI:
+        return _sweep_loihi(op, parameters, v, i, out, masks)
+    return _sweep(op, traits, parameters, v, i, out, masks)
+
+
+@inlined
+def start(op: Any, parameters: Any, v: Any, i: Any) -> None:
+    """Put a row in the state that each sample starts from."""
+    for x in range(op.columns):
+        for channel in range(0, op.width, LANES):
+            at = x * op.width + channel
+            store(v, at, load(parameters, x * op.parameter_stride + channel * PER_CHANNEL + V_START))
+            if op.traits & CURRENT:
+                store(i, at, splat(0))

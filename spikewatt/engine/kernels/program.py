@@ -1,0 +1,68 @@
+"""The one compiled entry point: it runs a list of operations with the interpreter lock released."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numba as nb
+
+from spikewatt.engine.kernels.count import COUNT, count
+from spikewatt.engine.kernels.events import (
+    FROM_BITS,
+    FROM_DENSE,
+    ROUTE,
+    TO_DENSE,
+    from_bits,
+    from_dense,
+    route,
+    to_dense,
+)
+from spikewatt.engine.kernels.layer import LAYER, layer
+from spikewatt.engine.kernels.memory import OVER_TIME, RECALL, REMEMBER, delay, over_time
+from spikewatt.engine.kernels.pool import POOL_BITS, POOL_DENSE, pool_bits, pool_dense
+from spikewatt.engine.kernels.structs import INT, Clock, Struct
+
+OPCODES = (LAYER, ROUTE, COUNT, FROM_BITS, FROM_DENSE, TO_DENSE, POOL_BITS, POOL_DENSE, OVER_TIME, RECALL, REMEMBER)
+CALL = Struct(opcode=INT, address=INT)
+GROUP = Struct(calls=INT, count=INT, stepwise=INT)  # a cycle runs one step at a time
+_call, _group = CALL.at, GROUP.at
+
+
+def _entry(sources: str) -> Any:
+    # Numba's cache watches only this file and this closure, so the closure holds a digest of the rest.
+    @nb.njit(nogil=True, cache=True)
+    def execute(groups: int, group_count: int, base: int, length: int, steps: int) -> int:
+        for index in range(group_count):
+            group = _group(groups, index)
+            stride = 1 if group.stepwise else length
+            for first in range(0, length, stride):
+                clock = Clock(first, first + stride, base, steps)
+                for place in range(group.count):
+                    opcode, address = _call(group.calls, place).opcode, _call(group.calls, place).address
+                    if opcode == 0:
+                        layer(address, clock)
+                    elif opcode == 1:
+                        route(address, clock)
+                    elif opcode == 2:
+                        count(address, clock)
+                    elif opcode == 3:
+                        from_bits(address, clock)
+                    elif opcode == 4:
+                        from_dense(address, clock)
+                    elif opcode == 5:
+                        to_dense(address, clock)
+                    elif opcode == 6:
+                        pool_bits(address, clock)
+                    elif opcode == 7:
+                        pool_dense(address, clock)
+                    elif opcode == 8:
+                        over_time(address, clock)
+                    else:
+                        delay(address, clock, opcode == 10)
+        return len(sources)
+
+    return execute
+
+
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+execute = _entry(hashlib.sha256(_SOURCES).hexdigest())

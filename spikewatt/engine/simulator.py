@@ -1,0 +1,68 @@
+"""The events executor: one sample in, its outputs and its counts out."""
+
+import threading
+from collections.abc import Iterator
+
+import numpy as np
+
+from spikewatt import counts
+from spikewatt.data.sparse import Frames, Sparse
+from spikewatt.engine.kernels import program
+from spikewatt.engine.machine import Machine, Program
+from spikewatt.engine.plan import Plan
+from spikewatt.graph import nodes as n
+from spikewatt.graph import signals
+from spikewatt.graph.network import Graph
+
+
+def _delay_after(name: str, graph: Graph, readers: dict[str, list[n.Node]]) -> int:
+    """The fewest steps that a layer's output waits before anything takes it in."""
+    if name in graph.outputs:
+        return 0
+    waits = [
+        getattr(node, "steps", 0) + _delay_after(node.name, graph, readers)
+        if isinstance(node, n.Delay | n.Affine | n.Reshape) and node.inputs != (node.name,)
+        else 0
+        for node in readers[name]
+    ]
+    return min(waits, default=0)
+
+
+class Simulator:
+    """Any number of threads may call `run` at once."""
+
+    name = "events"
+    parallel = True
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.layers = graph, signals.layers(graph)
+        self._program, self._local = Program(Plan(graph)), threading.local()
+        self._places = counts.columns(self.layers)
+        self._columns = {}
+        for layer in self.layers:
+            first = self._places[layer.name, "runs" if layer.reads else "spikes"]
+            self._columns[layer.name] = slice(first, self._places[layer.name, layer.fields[-1]] + 1)
+        self._unbilled = list(self._find_unbilled())
+        program.execute(0, 0, 0, 0, 0)  # compile or load the kernels before threads want them
+
+    def _find_unbilled(self) -> Iterator[tuple[slice, slice]]:
+        """The steps and columns of work that the simulator does but the model does not."""
+        readers = self.graph.readers()
+        for name, own in self._columns.items():
+            node = self.graph.nodes[name]
+            if isinstance(node, n.Synapses):
+                if node.billed != "always":
+                    yield slice(1, None) if node.billed == "first" else slice(-1), own
+                if late := _delay_after(name, self.graph, readers):
+                    yield slice(-late, None), slice(self._places[name, "graded_ops"], own.stop)
+
+    def run(self, *inputs: Frames) -> tuple[list[Sparse], np.ndarray]:
+        """The graph's outputs, and a table of [steps, `counts.columns(self.layers)`]."""
+        if not hasattr(self._local, "machine"):
+            self._local.machine = Machine(self._program)
+        table = np.ones((len(inputs[0]), len(self._places)), np.int64)
+        outputs = self._local.machine.run(inputs, table, self._columns)
+        for steps, own in self._unbilled:
+            table[steps, own] = 0
+        reduced = [isinstance(self.graph.nodes[name], n.OverTime) for name in self.graph.outputs]
+        return [x[-1:] if last else x for x, last in zip(outputs, reduced, strict=True)], table

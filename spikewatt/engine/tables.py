@@ -1,0 +1,155 @@
+"""Weights and neuron parameters, rearranged into the tables that the kernels read."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from spikewatt.engine.forms import Grid, Product, Sum
+from spikewatt.engine.kernels import neurons as k
+from spikewatt.engine.kernels.lanes import LANES
+from spikewatt.graph import nodes as n
+
+ROW_OF_SUMS = 4352  # floats: with its membranes, such a row about fills a 32 KB cache
+
+
+def on_grid(value: n.Parameter, shape: n.Shape, grid: Grid) -> np.ndarray:
+    """A parameter as [channels or 1, 1, 1], or as the whole grid where a channel's values differ."""
+    if np.ndim(value) == 0:
+        return np.full((1, 1, 1), value, np.float64)
+    whole = np.broadcast_to(value, shape).reshape(grid)
+    return (whole[:, :1, :1] if (whole == whole[:, :1, :1]).all() else whole).astype(np.float64)
+
+
+def block_width(grid: Grid) -> int:
+    """The most channels that a layer can take at once."""
+    fits = range(LANES, max(LANES, min(grid.padded, ROW_OF_SUMS // grid.columns)) + 1, LANES)
+    return max(width for width in fits if grid.padded % width == 0)
+
+
+def _taps_by_phase(window: n.Window, length: int) -> tuple[list[list[int]], np.ndarray, np.ndarray]:
+    """Under a stride, a column meets only some taps: those of its phase, listed by rising output column.
+
+    Also returns each input column's phase, and the first output column that it reaches.
+    """
+    padded = np.arange(length) + window.padding[0]
+    remainders, phases = np.unique(padded % window.stride, return_inverse=True)
+    falling = np.arange(window.size)[::-1]
+    taps = [falling[falling * window.dilation % window.stride == rest].tolist() for rest in remainders]
+    highest = np.array([own[0] if own else 0 for own in taps])
+    return taps, phases, (padded - highest[phases] * window.dilation) // window.stride
+
+
+def feed(product: Product, grid: Grid, width: int) -> tuple[dict[str, Any], int, int]:
+    """The fields of a FEED, and the range of output columns that it writes."""
+    weight, (down, across), source = product.weight, product.windows, product.events
+    taps, phases, first = _taps_by_phase(across, source.grid.columns)
+    most = max(1, *map(len, taps))
+    blocks, group_in, group_out = grid.padded // width, weight.shape[1], len(weight) // product.groups
+    outputs = np.minimum(np.arange(blocks)[:, None] * width + [0, width - 1], len(weight) - 1)
+    lowest, highest = (outputs // group_out * group_in).T
+    span = int((highest - lowest).max()) + group_in
+
+    table = np.zeros((blocks, down.size, len(taps), span, most, width), np.float32)
+    for block, (low, high) in enumerate(outputs):
+        for group in range(low // group_out, high // group_out + 1):
+            start, stop = max(low, group * group_out), min(high + 1, (group + 1) * group_out)
+            inputs = slice(group * group_in - lowest[block], (group + 1) * group_in - lowest[block])
+            for phase, own in enumerate(taps):
+                part = weight[start:stop, :, :, own].transpose(2, 1, 3, 0)
+                table[block, :, phase, inputs, : len(own), start - low : stop - low] = part
+
+    step = across.dilation // math.gcd(across.dilation, across.stride)  # between the columns of two taps
+    sources = np.where(down.inside(source.grid.rows), down.taps(source.grid.rows), -1)
+    fields = {
+        **source.fields,
+        "shift": source.shift,
+        "weights": table,
+        "kernel_rows": down.size,
+        "kernel_row_size": table[0, 0].size,
+        "sources": sources,
+        "columns": np.stack([first * width, phases * table[0, 0, 0].size], axis=1),
+        "lowest": lowest,
+        "span": span,
+        "runs": 1 if step == 1 else most,
+        "run": most * width if step == 1 else width,
+        "gap": step * width,
+    }
+    return fields, int(first.min()), int(first.max()) + (most - 1) * step + 1
+
+
+def _reach(window: n.Window, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct sets of taps that positions meet, as [kinds, taps], and each position's kind."""
+    output, tap = np.nonzero(window.inside(length))
+    meets = np.zeros((length, window.size), bool)
+    meets[window.taps(length)[output, tap], tap] = True
+    kinds, kind = np.unique(meets, axis=0, return_inverse=True)
+    return kinds.astype(np.float64), kind.ravel()
+
+
+def fans(product: Product) -> dict[str, np.ndarray]:
+    """How many weights an event meets, by its channel and by its place near a border or within a stride."""
+    weight, grid = product.weight, product.events.grid
+    rows, row_kind = _reach(product.windows[0], grid.rows)
+    columns, column_kind = _reach(product.windows[1], grid.columns)
+    nonzero = np.count_nonzero(weight.reshape(product.groups, -1, *weight.shape[1:]), axis=1)
+    every = np.full((1, *weight.shape[2:]), len(weight) // product.groups)
+    per_tap = np.concatenate([every, nonzero.reshape(grid.channels, *weight.shape[2:])])
+    return _fan_fields((rows @ per_tap @ columns.T).transpose(1, 2, 0), row_kind, column_kind)
+
+
+def own_fans(weight: np.ndarray) -> dict[str, np.ndarray]:
+    """The same for one weight per element of a grid."""
+    table = np.concatenate([np.ones_like(weight[:1]), weight != 0]).transpose(1, 2, 0)
+    return _fan_fields(table, np.arange(len(table)), np.arange(table.shape[1]))
+
+
+def _fan_fields(table: np.ndarray, row_kind: np.ndarray, column_kind: np.ndarray) -> dict[str, np.ndarray]:
+    return {"fans": table, "row_fans": row_kind * table[0].size, "column_fans": column_kind * table.shape[2]}
+
+
+def _neuron(node: n.Neuron, p: dict[str, np.ndarray], given: Sum) -> tuple[int, dict[str, Any]]:
+    threshold, fires = p["threshold"], node.fire != "none"
+    reset = node.reset if fires else "none"
+    subtracts = reset.endswith("subtract")
+    traits = k.STATE | k.LATE * reset.startswith("late") | k.GUARD * reset.startswith("guarded")
+    traits |= k.COUNT * (node.fire == "count") | k.FLOOR * (node.v_min is not None)
+    traits |= k.CHARGE if node.emits == "charge" else k.MEMBRANE * (not node.spiking)
+    if node.fire == "ge":  # reaching the threshold is passing the float just below it
+        p["threshold"] = np.nextafter(threshold.astype(np.float32), np.float32(-np.inf))
+    elif not fires:
+        p["threshold"] = np.full((1, 1, 1), np.inf)
+    p["keep"] = np.full((1, 1, 1), subtracts or reset == "none")
+    p["offset"] = -threshold if subtracts else p["v_reset"] * (reset == "value")
+    if np.any(node.current_decay):
+        return traits | k.CURRENT, p | {"bias": given.bias}
+    return traits, p | {"leak": p["leak"] + p["gain"] * given.bias}
+
+
+def parameters(node: n.Node | None, shape: n.Shape, given: Sum) -> dict[str, Any]:
+    """A LAYER's traits and parameters. Without a neuron or a ReLU, it passes the sum on as it is."""
+    grid = given.grid
+    numbers = {name: x for name, x in vars(node).items() if not isinstance(x, str | tuple | None)} if node else {}
+    own = {name: on_grid(x, shape, grid) for name, x in numbers.items()}
+    values: dict[str, Any]
+    if isinstance(node, n.Neuron):
+        traits, values = _neuron(node, own, given)
+    elif isinstance(node, n.LoihiNeuron):
+        traits = k.STATE | k.CURRENT | k.LOIHI | k.MEMBRANE * (not node.spiking)
+        values = {"current_decay": own["current_keep"], "decay": own["voltage_keep"], "leak": own["bias"]}
+        values |= {"threshold": own["threshold"], "bias": given.bias}
+    else:
+        traits = k.FLOOR | k.MEMBRANE
+        values = {"gain": given.gain, "leak": given.bias, "v_min": 0.0 if node else -np.inf}
+    used = [values.get(name, 0.0) for name in k.PARAMETERS]
+    _, rows, columns = np.broadcast_shapes(*map(np.shape, used), (1, 1, 1))
+    table = np.zeros((len(used), grid.padded, rows, columns), np.float32)
+    table[k.PARAMETERS.index("threshold")] = np.inf  # padding never fires
+    for place, value in zip(table, used, strict=True):
+        place[: grid.channels] = value
+    varies = rows * columns > 1
+    return {
+        "traits": traits | k.VARIES * varies,
+        "parameters": table.reshape(len(used), -1, LANES, rows, columns).transpose(3, 4, 1, 0, 2),
+        "parameter_stride": len(used) * grid.padded * varies,
+    }
