@@ -1,6 +1,6 @@
 """The error that users can act on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 
@@ -23,3 +23,8 @@ def blame(cause: str, way_out: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise UserError(f"{cause} ({brief(error)}). {way_out}") from error
+
+
+def choice(option: str, value: object, allowed: Sequence[object]) -> None:
+    if value not in allowed:
+        raise UserError(f"{option} is {value!r}. Choose from {', '.join(str(x) for x in allowed if x)}.")

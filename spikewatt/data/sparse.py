@@ -48,6 +48,19 @@ class Sparse:
         """Each value's flat index in [steps, *shape]."""
         return np.repeat(np.arange(len(self)) * math.prod(self.shape), np.diff(self.starts)) + self.cells
 
+    def merged(self) -> "Sparse":
+        """The same frames with each cell listed once, in order."""
+        size, places = math.prod(self.shape), self.places()
+        if len(self) * size <= 16 * len(places):
+            sums = np.bincount(places, self.values)
+            places = np.flatnonzero(sums)
+            values = sums[places]
+        else:
+            places, inverse = np.unique(places, return_inverse=True)
+            values = np.bincount(inverse, self.values)
+        starts = np.searchsorted(places, np.arange(len(self) + 1) * size)
+        return Sparse(self.shape, starts, (places % size).astype(np.int32), values.astype(np.float32))
+
 
 Frames = np.ndarray | Sparse  # one sample: [steps, ...]
 

@@ -1,0 +1,121 @@
+"""Frames as arrays of [N, T, ...]: in memory, or read sample by sample from .npy and .npz files."""
+
+import math
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from spikewatt import limits
+from spikewatt.data.samples import Pending, Samples, Stream, by_index, class_labels
+from spikewatt.errors import UserError, blame
+
+RESAVE = "Save it again with numpy.savez(path, x=frames, y=labels)."
+
+
+def checked(frames: np.ndarray, where: str) -> np.ndarray:
+    if frames.dtype.kind not in "biuf":
+        raise UserError(f"{where} holds {frames.dtype}, not real numbers. Convert it to integers or floats.")
+    if not frames.size or not frames.ndim:
+        raise UserError(f"{where} has the shape {list(frames.shape)}. Give samples of [T, ...].")
+    if frames.dtype.kind == "f" and not max(float(frames.max()), -float(frames.min())) < 3e38:
+        raise UserError(f"{where} holds NaN or infinity. Remove or replace those values.")
+    return frames
+
+
+def is_binary(frames: np.ndarray) -> bool:
+    return bool(((frames == 0) | (frames == 1)).all())
+
+
+def with_class(samples: Samples, binary: bool) -> Samples:
+    return replace(samples, spikes=binary, why="only 0 and 1" if binary else "values other than 0 and 1")
+
+
+def _samples(name: str, shape: tuple[int, ...], stream: Stream, labels: Any, scan: bool) -> Samples:
+    if len(shape) < 2:
+        raise UserError(f"{name} has the shape {list(shape)}. Frames are [N, T, ...], and images [N, ...].")
+    limits.check(f"Values in one sample of {name}", math.prod(shape[1:]), limits.SAMPLE_SIZE)
+    samples = Samples(name, shape[2:], range(shape[0]), stream, form="array")
+    samples = samples.mapped(lambda index, x: checked(np.asarray(x), f"Sample {index} of {name}"))
+    samples = replace(samples, labels=None if labels is None else class_labels(labels, shape[0], name))
+    return with_class(samples, scan and all(is_binary(np.asarray(pending())) for pending in samples))
+
+
+def in_memory(x: np.ndarray, labels: Any = None, scan: bool = True, name: str = "the array") -> Samples:
+    return _samples(name, x.shape, by_index(x.__getitem__), labels, scan)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An array in NumPy's format, whose header has been checked against the bytes that follow it."""
+
+    name: str
+    open: Callable[[], AbstractContextManager[IO[bytes]]]
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    fortran: bool
+    offset: int
+
+    @classmethod
+    def at(cls, name: str, opener: Callable[[], AbstractContextManager[IO[bytes]]], size: int) -> "Stored":
+        with blame(f"{name} is not a NumPy array", RESAVE), opener() as file:
+            formats = np.lib.format
+            old = formats.read_magic(file) == (1, 0)
+            shape, fortran, dtype = (formats.read_array_header_1_0 if old else formats.read_array_header_2_0)(file)
+            offset = file.tell()
+        if dtype.hasobject:
+            raise UserError(f"{name} holds pickled objects, which are never opened. Save one array of numbers.")
+        if min(shape, default=0) < 0 or offset + math.prod(shape) * dtype.itemsize > size:
+            raise UserError(f"{name} is cut short: it declares {list(shape)} in {size:,} bytes. Copy it again.")
+        return cls(name, opener, shape, dtype, fortran, offset)
+
+    def whole(self, limit: int = limits.SAMPLE_SIZE) -> np.ndarray:
+        limits.check(f"Values in {self.name}", math.prod(self.shape), limit)
+        limits.check(f"Bytes in {self.name}", math.prod(self.shape) * self.dtype.itemsize, 8 * limit)
+        with blame(f"{self.name} is damaged", "Copy it again."), self.open() as file:
+            return np.lib.format.read_array(file)
+
+    def stream(self, indices: Sequence[int]) -> Iterator[Pending]:
+        size = math.prod(self.shape[1:]) * self.dtype.itemsize
+        with blame(f"{self.name} is damaged", "Copy it again."), self.open() as file:
+            for index in indices:
+                file.seek(self.offset + index * size)
+                yield partial(np.frombuffer(file.read(size), self.dtype).reshape, self.shape[1:])
+
+    def samples(self, labels: Any, scan: bool) -> Samples:
+        if self.dtype.kind not in "biuf":
+            raise UserError(f"{self.name} holds {self.dtype}, not real numbers. {RESAVE}")
+        if self.fortran:  # its samples are interleaved
+            return in_memory(self.whole(), labels, scan, self.name)
+        return _samples(self.name, self.shape, self.stream, labels, scan)
+
+
+def npy(path: Path) -> Stored:
+    return Stored.at(str(path), partial(path.open, "rb"), path.stat().st_size)
+
+
+def npz(source: Path | IO[bytes], name: str) -> dict[str, Callable[[], Stored]]:
+    """The arrays of an .npz by lower-case key. None is opened until it is asked for."""
+
+    @contextmanager
+    def member(info: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
+        with zipfile.ZipFile(source) as archive, archive.open(info) as file:
+            yield file
+
+    with blame(f"{name} is not a whole .npz file", RESAVE), zipfile.ZipFile(source) as archive:
+        return {
+            info.filename.removesuffix(".npy").lower(): partial(Stored.at, name, partial(member, info), info.file_size)
+            for info in archive.infolist()
+        }
+
+
+def frames_key(keys: Sequence[str], name: str) -> str:
+    known = [key for key in ("x", "frames") if key in keys] or (keys if len(keys) == 1 else [])
+    if not known:
+        raise UserError(f"{name} holds {', '.join(keys) or 'nothing'}, but no frames under 'x'. {RESAVE}")
+    return known[0]

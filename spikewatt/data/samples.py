@@ -1,0 +1,126 @@
+"""A set of samples that streams from wherever it is stored, and the options that shape it."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from spikewatt import limits
+from spikewatt.data.sparse import Frames
+from spikewatt.errors import UserError, choice
+
+Pending = Callable[[], Frames]  # finishes reading one sample; any thread may call it
+Stream = Callable[[Sequence[int]], Iterator[Pending]]  # takes rising indices
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    split: Literal["test", "train"] = "test"
+    limit: int | None = None
+    seed: int = 0
+    steps: int | None = None
+    frame_ms: float | None = None
+    bin: Literal["time", "count"] | None = None
+    encode: Literal["direct", "rate"] | None = None
+    input: Literal["spikes", "analog"] | None = None
+    sensor: tuple[int, int] | None = None  # width and height, where a file does not say
+
+    def __post_init__(self) -> None:
+        choice("--split", self.split, ("test", "train"))
+        choice("--bin", self.bin, ("time", "count", None))
+        choice("--encode", self.encode, ("direct", "rate", None))
+        choice("--input", self.input, ("spikes", "analog", None))
+        for name in ("limit", "steps", "frame_ms"):
+            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
+                raise UserError(f"--{name.replace('_', '-')} is {value}. Give a number above 0.")
+        if self.seed < 0:
+            raise UserError(f"--seed is {self.seed}. Give a number from 0 up.")
+        limits.check("--steps", self.steps or 0, limits.STEPS, "Use fewer.")
+        if self.frame_ms and (self.steps or self.bin == "count"):
+            raise UserError("--frame-ms fixes the frames by itself. Leave out --steps and --bin, or --frame-ms.")
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    name: str
+    shape: tuple[int, ...]  # of one step
+    indices: Sequence[int]
+    stream: Stream
+    labels: np.ndarray | None = None  # by index
+    spikes: bool = False
+    why: str = ""  # it is spikes, or is not
+    notes: tuple[str, ...] = ()
+    # A "still" sample is one image, as a single step. A bare "array" is taken as steps, but may be stills.
+    form: Literal["steps", "array", "still", "repeated"] = "steps"
+    ragged: bool = False
+    frame_s: float | None = None
+
+    def __post_init__(self) -> None:
+        if not len(self.indices):
+            raise UserError(f"{self.name} holds no samples. Check the file, and --split.")
+        limits.check(f"Samples in {self.name}", len(self.indices), limits.SAMPLES, "Split the data.")
+        limits.check(f"Values in one frame of {self.name}", math.prod(self.shape), limits.LAYER_SIZE)
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __iter__(self) -> Iterator[Pending]:
+        return self.stream(self.indices)
+
+    def first(self) -> Frames:
+        return next(self.stream(self.indices[:1]))()
+
+    def mapped(self, change: Callable[[int, Frames], Frames]) -> "Samples":
+        """Each sample passed through `change(index, frames)`."""
+
+        def finish(index: int, pending: Pending) -> Frames:
+            return change(index, pending())
+
+        def stream(indices: Sequence[int]) -> Iterator[Pending]:
+            return (partial(finish, *pair) for pair in zip(indices, self.stream(indices), strict=True))
+
+        return replace(self, stream=stream)
+
+    def reshaped(self, shape: tuple[int, ...]) -> "Samples":
+        def change(_: int, x: Frames) -> Frames:
+            return x.reshape(-1, *shape) if isinstance(x, np.ndarray) else replace(x, shape=shape)
+
+        return self if shape == self.shape else replace(self.mapped(change), shape=shape)
+
+    def as_stills(self) -> "Samples":
+        """A bare array, read as [N, ...] images."""
+        if self.form != "array":
+            return self
+        if self.ragged:
+            raise UserError(f"The samples of {self.name} differ in shape, so they are no images. Drop --encode.")
+        shape = (len(self.first()), *self.shape)
+        return replace(self.mapped(lambda _, x: np.asarray(x)[None]), shape=shape, form="still")
+
+    def drawn(self, limit: int | None, seed: int) -> "Samples":
+        """A seeded draw, since data sets are often stored class by class."""
+        if limit is None or limit >= len(self):
+            return self
+        picks = np.sort(np.random.default_rng(seed).choice(len(self), limit, replace=False))
+        note = f"{limit:,} of {len(self):,} samples, drawn with seed {seed}"
+        return replace(self, indices=[self.indices[i] for i in picks], notes=(*self.notes, note))
+
+
+def by_index(read: Callable[[int], Frames]) -> Stream:
+    return lambda indices: (partial(read, index) for index in indices)
+
+
+def class_labels(labels: object, count: int, name: str) -> np.ndarray:
+    """Class numbers, from a list, a column or one-hot rows."""
+    y = np.asarray(labels)
+    if y.ndim == 0 or len(y) != count:
+        raise UserError(f"{name} has {count:,} samples but labels of shape {list(y.shape)}. Give one label each.")
+    if y.dtype.kind in "biuf":
+        y = y.reshape(count, -1)
+        if y.shape[1] > 1 and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all():
+            return y.argmax(axis=1)
+        if y.shape[1] == 1 and np.isfinite(y).all() and (y >= 0).all() and (y == y // 1).all():
+            return y[:, 0].astype(np.int64)
+    raise UserError(f"The labels of {name} are not class numbers from 0 up. Convert them, or leave them out.")

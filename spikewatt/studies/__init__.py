@@ -1,0 +1,1 @@
+"""Training, and the studies that run on the rest of the package."""
