@@ -20,15 +20,14 @@ def identity(path: Path) -> tuple[object, ...]:
     return str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
-def cached(source: object, options: DataOptions, make: Callable[[], tuple[Sparse, str]]) -> tuple[Sparse, str]:
-    """Frames and a note on them. An entry that is missing or damaged is made again."""
+def cached(source: object, options: DataOptions, make: Callable[[], Sparse]) -> Sparse:
+    """An entry that is missing or damaged is made again."""
     key = repr((VERSION, source, options.steps, options.frame_ms, options.bin, options.sensor))
     path = cache_folder() / "frames" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.npz"
     damaged = contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
     with damaged, path.open("rb") as file, np.load(file) as kept:
-        return Sparse(tuple(kept["shape"].tolist()), kept["starts"], kept["cells"], kept["values"]), str(kept["note"])
-    frames, note = make()
-    frames = frames.merged()
+        return Sparse(tuple(kept["shape"].tolist()), kept["starts"], kept["cells"], kept["values"])
+    frames = make().merged()
     with contextlib.suppress(OSError), atomic(path) as draft:  # a full or read-only disk only costs time
-        np.savez(draft, note=note, **vars(frames))
-    return frames, note
+        np.savez(draft, **vars(frames))
+    return frames

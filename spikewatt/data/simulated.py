@@ -1,7 +1,6 @@
 """A simulated event camera, and eleven drawn gestures for it to film."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -120,13 +119,11 @@ def gesture(person: int, label: int) -> Recording:
 
 
 def samples(options: DataOptions) -> Samples:
-    if not options.frame_ms:
-        options = replace(options, steps=options.steps or 16, bin=options.bin or "count")
     clips = [(person, label) for person in PEOPLE[options.split] for label in range(len(GESTURES))]
 
     def read(index: int) -> Sparse:
         clip = clips[index]
-        return cache.cached((NAME, clip), options, lambda: (gesture(*clip).binned((SIZE, SIZE), options), ""))[0]
+        return cache.cached((NAME, clip), options, lambda: gesture(*clip).binned((SIZE, SIZE), options))
 
     labels, note = np.array([label for _, label in clips]), "SIMULATED data: drawn figures, no real camera"
     return event_samples(NAME, (2, SIZE, SIZE), len(clips), by_index(read), labels, options, note)
