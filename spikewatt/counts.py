@@ -1,6 +1,7 @@
 """The Counts record: what a network did, in integers, with no prices."""
 
 import tempfile
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -19,7 +20,32 @@ SYNAPSE_FIELDS = (
 )
 NEURON_FIELDS = ("runs", "spikes")
 
+DATA = "the data"
 Signal = Literal["spikes", "analog"]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Something other than linear plumbing on the way into a layer, or a pool."""
+
+    kind: str  # "max-pool", "sum-pool", "relu", or another operation's name
+    inputs: int = 0
+    outputs: int = 0
+    window: tuple[int, ...] = ()
+    stride: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A convolution's geometry, with one entry for each spatial axis."""
+
+    channels: int  # of its input
+    extent: tuple[int, ...]  # of its input
+    size: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    dilation: tuple[int, ...]
+    groups: int = 1
 
 
 @dataclass(frozen=True)
@@ -33,13 +59,29 @@ class Layer:
     source: str = ""  # the layer or operation that makes an analog input a number
     inputs: int = 0
     dense_macs: int = 0  # in one run
+    connections: int = 0  # those of them that are not on padding
     weights: int = 0
     nonzero_weights: int = 0
     stateful: bool = False
 
+    # What mapping onto a chip needs.
+    shape: tuple[int, ...] = ()
+    after: tuple[str, ...] = ()  # the rows that feed it, with DATA for the sample
+    through: tuple[Stage, ...] = ()
+    kernel: Kernel | None = None
+    bias: bool = False
+    weight_bits: int | None = None  # None where the weights lie on no grid
+    traits: tuple[str, ...] = ()  # of a neuron: its reset, and "multi-spike"
+
     @property
     def fields(self) -> tuple[str, ...]:
         return SYNAPSE_FIELDS if self.reads else NEURON_FIELDS
+
+    @property
+    def row(self) -> str:
+        """A module that runs in several places has one Layer for each, and one row in reports."""
+        name, _, number = self.name.rpartition("#")
+        return name if name and number.isdecimal() else self.name
 
 
 def columns(layers: Sequence[Layer]) -> dict[tuple[str, str], int]:
@@ -48,42 +90,73 @@ def columns(layers: Sequence[Layer]) -> dict[tuple[str, str], int]:
     return {key: column for column, key in enumerate(keys)}
 
 
+@dataclass(frozen=True)
+class About:
+    """What was run, in the words that reports print."""
+
+    name: str = ""
+    executor: str | None = None
+    reason: str = ""  # why the simulator could not run it
+    parameters: int = 0
+    data: str = ""
+    input: Signal = "analog"
+    notes: tuple[str, ...] = ()
+    classes: int = 0  # the size of the output
+
+
 class Counts:
-    """Counts per layer, sample and step.
+    """Counts per layer, sample and step, and the class that each step would answer.
 
     Only each sample's totals stay in memory. Its steps wait in a temporary file.
     """
 
     def __init__(self, layers: Sequence[Layer], samples: int) -> None:
+        self.about = About()
         self.layers = {layer.name: layer for layer in layers}
         self.columns = columns(layers)
         self.steps = np.zeros(samples, np.int64)
-        self._totals = np.zeros((samples, len(self.columns)), np.int64)
-        self._places = np.zeros((samples, 2), np.int64)  # offset, and bytes per entry
-        self._spool = tempfile.SpooledTemporaryFile(max_size=2**20)  # noqa: SIM115
+        self.seconds = np.zeros(samples)  # 0 where a sample's duration is unknown
+        self.labels = np.full(samples, -1)
+        self.predictions = np.zeros(samples, np.int64)
+        self.totals = np.zeros((samples, len(self.columns)), np.int64)
+        self.places = np.zeros((samples, 2), np.int64)  # in the spool: offset, and bytes per entry
+        self.spool = tempfile.SpooledTemporaryFile(max_size=2**20)  # noqa: SIM115
+        weakref.finalize(self, self.spool.close)
 
-    def __del__(self) -> None:
-        self._spool.close()
+    def __len__(self) -> int:
+        return len(self.steps)
 
-    def record(self, sample: int, table: np.ndarray) -> None:
-        """Keep one sample's [steps, columns]. One thread at a time."""
-        self.steps[sample] = len(table)
-        self._totals[sample] = table.sum(axis=0)
-        narrow = table.astype(np.min_scalar_type(self._totals[sample].max(initial=0)))
-        self._places[sample] = self._spool.seek(0, 2), narrow.itemsize
-        self._spool.write(narrow.data)
+    def record(self, sample: int, table: np.ndarray, answers: np.ndarray) -> np.ndarray:
+        """Keep one sample's [steps, columns], and the answers of its last steps. One thread at a time."""
+        totals = self.totals[sample] = table.sum(axis=0)
+        self.steps[sample], self.predictions[sample] = len(table), answers[-1]
+        narrow = np.zeros((len(table), len(totals) + 1), np.min_scalar_type(max(table.max(), answers.max() + 1)))
+        narrow[:, :-1], narrow[-len(answers) :, -1] = table, answers + 1
+        self.places[sample] = self.spool.seek(0, 2), narrow.itemsize
+        self.spool.write(narrow.data)
+        return totals
+
+    def table(self, sample: int) -> np.ndarray:
+        """[steps, columns + 1]. The last column is the answer so far plus 1, or 0 where there is none yet."""
+        (offset, width), steps = self.places[sample].tolist(), int(self.steps[sample])
+        self.spool.seek(offset)
+        return np.frombuffer(self.spool.read(steps * (len(self.columns) + 1) * width), f"<u{width}").reshape(steps, -1)
 
     def per_sample(self, layer: str, field: str) -> np.ndarray:
         """A field's total for each sample; zero where the layer has no such field."""
         if (layer, field) not in self.columns:
             return np.zeros_like(self.steps)
-        return self._totals[:, self.columns[layer, field]]
+        return self.totals[:, self.columns[layer, field]]
 
     def per_step(self, layer: str, field: str, sample: int) -> np.ndarray:
-        offset, width = self._places[sample].tolist()
-        self._spool.seek(offset)
-        flat = np.frombuffer(self._spool.read(self.steps[sample] * len(self.columns) * width), f"u{width}")
-        return flat[self.columns[layer, field] :: len(self.columns)].astype(np.int64)
+        return self.table(sample)[:, self.columns[layer, field]].astype(np.int64)
+
+    @property
+    def accuracy(self) -> float | None:
+        """None without labels, or where the output has no entry for one of them."""
+        if not len(self) or self.labels.min() < 0 or self.about.classes <= max(self.labels.max(), 1):
+            return None
+        return float((self.predictions == self.labels).mean())
 
     def figures(self, name: str) -> dict[str, np.ndarray]:
         """The figures that reports print for a layer, for each sample."""
@@ -95,10 +168,3 @@ class Counts:
             "neuron_updates": runs * layer.outputs * layer.stateful,
             "spikes": self.per_sample(name, "spikes"),
         }
-
-    def density(self, name: str) -> float | None:
-        """Mean spikes per input and step, for a layer that reads spikes."""
-        layer, runs = self.layers[name], self.per_sample(name, "runs").sum()
-        if layer.reads != "spikes" or not runs:
-            return None
-        return float(self.per_sample(name, "units").sum() / (runs * layer.inputs))

@@ -26,7 +26,8 @@ def cached(source: object, options: DataOptions, make: Callable[[], Sparse]) -> 
     path = cache_folder() / "frames" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.npz"
     damaged = contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
     with damaged, path.open("rb") as file, np.load(file) as kept:
-        return Sparse(tuple(kept["shape"].tolist()), kept["starts"], kept["cells"], kept["values"])
+        shape, seconds = tuple(kept["shape"].tolist()), float(kept["seconds"])
+        return Sparse(shape, kept["starts"], kept["cells"], kept["values"], seconds)
     frames = make().merged()
     with contextlib.suppress(OSError), atomic(path) as draft:  # a full or read-only disk only costs time
         np.savez(draft, **vars(frames))

@@ -85,7 +85,7 @@ def binned(name: str, t: np.ndarray, cells: np.ndarray, shape: tuple[int, ...], 
             whole, rest = divmod(span, options.steps)
             starts = np.searchsorted(t, first + frames * whole - frames * -rest // options.steps)
         starts[-1] = len(t)
-    return Sparse(shape, starts, cells, np.broadcast_to(np.float32(1), len(t)))
+    return Sparse(shape, starts, cells, np.broadcast_to(np.float32(1), len(t)), span / 1e6)
 
 
 def binning(name: str, options: DataOptions) -> str:

@@ -15,6 +15,7 @@ class Sparse:
     starts: np.ndarray
     cells: np.ndarray
     values: np.ndarray
+    seconds: float = 0.0  # the length of the recording, where it is known
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -59,7 +60,7 @@ class Sparse:
             places, inverse = np.unique(places, return_inverse=True)
             values = np.bincount(inverse, self.values)
         starts = np.searchsorted(places, np.arange(len(self) + 1) * size)
-        return Sparse(self.shape, starts, (places % size).astype(np.int32), values.astype(np.float32))
+        return Sparse(self.shape, starts, (places % size).astype(np.int32), values.astype(np.float32), self.seconds)
 
 
 Frames = np.ndarray | Sparse  # one sample: [steps, ...]

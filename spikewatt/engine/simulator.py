@@ -11,8 +11,8 @@ from spikewatt.engine.kernels import program
 from spikewatt.engine.machine import Machine, Program
 from spikewatt.engine.plan import Plan
 from spikewatt.graph import nodes as n
-from spikewatt.graph import signals
 from spikewatt.graph.network import Graph
+from spikewatt.graph.rows import layers
 
 
 def _delay_after(name: str, graph: Graph, readers: dict[str, list[n.Node]]) -> int:
@@ -35,7 +35,7 @@ class Simulator:
     parallel = True
 
     def __init__(self, graph: Graph) -> None:
-        self.graph, self.layers = graph, signals.layers(graph)
+        self.graph, self.layers = graph, layers(graph)
         self._program, self._local = Program(Plan(graph)), threading.local()
         self._places = counts.columns(self.layers)
         self._columns = {}

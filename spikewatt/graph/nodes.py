@@ -288,6 +288,8 @@ class Neuron(Node):
             return "li"
         if np.any(self.current_decay):
             return "cuba-lif"
+        if self.reset == "none" and not np.any(self.decay):
+            return "threshold"
         return "if" if np.all(np.equal(self.decay, 1)) else "lif"
 
 

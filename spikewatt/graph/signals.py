@@ -1,16 +1,13 @@
 """Which signals are spikes, read from the network's structure alone (counting rules 2 and 3)."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from spikewatt.counts import Layer
+from spikewatt.counts import DATA
 from spikewatt.graph import nodes as n
 from spikewatt.graph.network import Graph
-
-DATA = "the data"
 
 
 @dataclass(frozen=True)
@@ -110,31 +107,3 @@ def with_arrivals(graph: Graph) -> tuple[Graph, dict[str, str]]:
                     node = replace(node, how="sum")
             counters.append(replace(node, name=counter, inputs=tuple(arrivals[x] for x in node.inputs)))
     return Graph([*graph.nodes.values(), *counters], graph.outputs), arrivals
-
-
-def layers(graph: Graph) -> list[Layer]:
-    """The rows of the graph's Counts."""
-    signals, rows = classify(graph), []
-    for name, node in graph.nodes.items():
-        outputs = math.prod(graph.shapes[name])
-        if isinstance(node, n.Synapses):
-            signal = signals[node.inputs[0]]
-            weight = node.weight
-            if isinstance(node, n.OneToOne):
-                weight = np.broadcast_to(weight, graph.shapes[name])
-            rows.append(
-                Layer(
-                    name,
-                    node.kind,
-                    outputs,
-                    reads="spikes" if isinstance(signal, Spikes) else "analog",
-                    source=signal.source if isinstance(signal, Analog) else "",
-                    inputs=math.prod(graph.shapes[node.inputs[0]]),
-                    dense_macs=outputs * node.fan_in,
-                    weights=weight.size,
-                    nonzero_weights=int(np.count_nonzero(weight)),
-                )
-            )
-        elif isinstance(node, n.AnyNeuron) and node.emits == "output":
-            rows.append(Layer(name, node.family, outputs, stateful=True))
-    return rows

@@ -1,0 +1,109 @@
+"""A torch module and its data → an executor: the simulator where the graph behaves like the module."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor, nn
+
+from spikewatt import counts
+from spikewatt.data.samples import Samples
+from spikewatt.data.sparse import dense
+from spikewatt.engine import alike
+from spikewatt.engine.running import Job
+from spikewatt.errors import UserError
+from spikewatt.graph import nodes as n
+from spikewatt.graph.network import Graph
+from spikewatt.importers.rolling import Roller
+from spikewatt.importers.terms import Terms
+from spikewatt.importers.tracing import layouts
+from spikewatt.importers.tracing.executor import TorchExecutor, one_thread
+from spikewatt.importers.tracing.layouts import Fit
+from spikewatt.importers.tracing.rows import rows
+from spikewatt.importers.tracing.subject import Subject
+from spikewatt.importers.tracing.trace import Inexpressible
+
+_COMPARED = {
+    None: ("runs",),
+    "analog": ("runs", "graded_ops", "graded_ops_all"),
+    "spikes": counts.SYNAPSE_FIELDS,
+}
+_ROUNDING = 1e-3  # a number near 0 may be 0 in one executor only
+
+
+def _first(fit: Fit) -> np.ndarray:
+    """The sample that was traced, as the graph reads it."""
+    return layouts.stretched(dense(fit.samples.first()), fit.trace.steps)
+
+
+def _check_counts(fit: Fit, found: alike.Comparison) -> None:
+    """Both executors count the first sample, and must agree."""
+    totals: dict[tuple[str, str, str | None], list[int]] = defaultdict(lambda: [0, 0])
+    layers = found.simulator.layers
+    ours = np.split(found.table, np.cumsum([len(layer.fields) for layer in layers])[:-1], axis=1)
+    for side, tables in enumerate((rows(fit.trace).values(), zip(layers, ours, strict=False))):
+        for layer, table, *_ in tables:
+            for field, total in zip(layer.fields, table.sum(axis=0).tolist(), strict=True):
+                if field in _COMPARED[layer.reads]:
+                    totals[layer.row, field, layer.reads if field != "runs" else None][side] += total
+    for (name, field, reads), (theirs, mine) in totals.items():
+        slack = (_ROUNDING * theirs + max(x.dense_macs // max(x.inputs, 1) for x in layers) * 4) * (reads == "analog")
+        if abs(theirs - mine) > slack:
+            raise Inexpressible(f"the graph counted {name!r} differently ({field}: {mine:,} against {theirs:,})")
+
+
+def _checked_graph(subject: Subject, fit: Fit, output: np.ndarray, any_length: bool) -> Graph:
+    if fit.trace.random:
+        raise Inexpressible("it draws random numbers")
+    terms = Terms()
+    rolled = Roller(fit, terms)
+    if any_length and fit.layout != "static":
+        steps = layouts.PROBE_STEPS + 1 + (fit.trace.steps == layouts.PROBE_STEPS + 1)
+        try:
+            other = layouts.attempt(subject, fit.samples, fit.layout, layouts.stretched(_first(fit), steps))
+            layouts.settle_outputs(other.trace)
+            again = Roller(other, terms)
+        except layouts.Misfit as error:
+            raise Inexpressible(f"on a sample of another length, {error}") from None
+        if (again.neurons, again.roots) != (rolled.neurons, rolled.roots):
+            raise Inexpressible("its step depends on the length of the sample")
+    graph, emitted = rolled.graph()
+    if not graph.inputs:
+        raise Inexpressible("it reads no input")
+    found = alike.compare(graph, _first(fit), emitted)
+    for name, agreement in found.layers.items():
+        if agreement.wrong:
+            raise Inexpressible(f"as a graph, {agreement.wrong:,} neurons of {name!r} spiked differently")
+    _check_counts(fit, found)
+    probed = any(isinstance(node, n.Neuron) and node.emits != "output" for node in graph.nodes.values())
+    ours, slack = found.output.reshape(len(found.output), -1), _ROUNDING * np.abs(output).max()
+    excused = probed and any(agreement.excused for agreement in found.layers.values())
+    if ours.shape != output.shape or not (excused or (np.abs(ours - output) <= slack).all()):
+        raise Inexpressible("as a graph, its output differed")
+    return graph
+
+
+def prepare(
+    module: nn.Module, samples: Samples, layout: str | None, neurons: Sequence[str], seed: int, executor: str | None = None
+) -> Job:
+    with one_thread():
+        subject = Subject(module, neurons)
+        for name, x in subject.module.state_dict().items():
+            if isinstance(x, Tensor) and not nn.parameter.is_lazy(x) and (x.isnan().any() or (x.ndim > 1 and x.isinf().any())):
+                raise UserError(f"{name!r} holds NaN or infinity. Use a checkpoint from before training diverged.")
+        fit = layouts.find(subject, samples, layout)
+        output, samples, steps = layouts.settle_outputs(fit.trace), fit.samples, fit.trace.steps
+        if not rows(fit.trace):
+            raise UserError("The model ran no weights and no neurons, so there is nothing to count. Check --arch.")
+        notes = [layouts.WORDS[fit.layout] + f" and repeats it for {steps} steps" * (fit.layout == "static" and steps > 1)]
+        try:
+            if executor == "torch":
+                raise Inexpressible("it was asked for")
+            graph = _checked_graph(subject, fit, output, samples.ragged)
+        except Inexpressible as reason:
+            if executor == "events":
+                raise UserError(f"The simulator cannot run this model: {reason}. Leave out --executor.") from None
+            return Job(TorchExecutor(subject, fit, seed), samples, notes, str(reason), around=one_thread)
+    if fit.layout == "static":
+        samples = samples.mapped(lambda _, x: np.broadcast_to(dense(x), (steps, *samples.shape)))
+    return Job.of(graph, samples, notes)
