@@ -34,7 +34,9 @@ def _run(path: Path, _changed: int) -> ModuleType:
     try:
         spec.loader.exec_module(module)
     except SystemExit:
-        raise UserError(f'{path} exits when imported. Put its script under if __name__ == "__main__".') from None
+        raise UserError(
+            f'{path} exits when imported. Put its script under if __name__ == "__main__".'
+        ) from None
     finally:
         sys.argv = arguments
     return module

@@ -130,7 +130,9 @@ class Counts:
         """Keep one sample's [steps, columns], and the answers of its last steps. One thread at a time."""
         totals = self.totals[sample] = table.sum(axis=0)
         self.steps[sample], self.predictions[sample] = len(table), answers[-1]
-        narrow = np.zeros((len(table), len(totals) + 1), np.min_scalar_type(max(table.max(), answers.max() + 1)))
+        narrow = np.zeros(
+            (len(table), len(totals) + 1), np.min_scalar_type(max(table.max(), answers.max() + 1))
+        )
         narrow[:, :-1], narrow[-len(answers) :, -1] = table, answers + 1
         self.places[sample] = self.spool.seek(0, 2), narrow.itemsize
         self.spool.write(narrow.data)
@@ -140,7 +142,9 @@ class Counts:
         """[steps, columns + 1]. The last column is the answer so far plus 1, or 0 where there is none yet."""
         (offset, width), steps = self.places[sample].tolist(), int(self.steps[sample])
         self.spool.seek(offset)
-        return np.frombuffer(self.spool.read(steps * (len(self.columns) + 1) * width), f"<u{width}").reshape(steps, -1)
+        return np.frombuffer(self.spool.read(steps * (len(self.columns) + 1) * width), f"<u{width}").reshape(
+            steps, -1
+        )
 
     def per_sample(self, layer: str, field: str) -> np.ndarray:
         """A field's total for each sample; zero where the layer has no such field."""

@@ -47,7 +47,9 @@ def save(path: Path, runs: Sequence[Counts]) -> None:
 def _one(archive: zipfile.ZipFile, number: int, model: _Model) -> Counts:
     limits.check("Samples in saved counts", model.samples, limits.SAMPLES)
     names = {layer.name for layer in model.layers} | {DATA}
-    if archive.getinfo(f"{number}/totals").file_size != 8 * model.samples * sum(len(x.fields) for x in model.layers):
+    if archive.getinfo(f"{number}/totals").file_size != 8 * model.samples * sum(
+        len(x.fields) for x in model.layers
+    ):
         raise ValueError("its totals do not fit its layers")
     if any(not names.issuperset(layer.after) or layer.outputs < 1 for layer in model.layers):
         raise ValueError("its layers do not fit together")
@@ -58,7 +60,10 @@ def _one(archive: zipfile.ZipFile, number: int, model: _Model) -> Counts:
         with archive.open(f"{number}/{name}") as member:
             array[...] = np.frombuffer(member.read(array.nbytes + 1), array.dtype).reshape(array.shape)
     ends = counts.places[:, 0] + counts.places[:, 1] * counts.steps * (len(counts.columns) + 1)
-    if ends.max(initial=0) != archive.getinfo(f"{number}/tables").file_size or counts.steps.min(initial=1) < 1:
+    if (
+        ends.max(initial=0) != archive.getinfo(f"{number}/tables").file_size
+        or counts.steps.min(initial=1) < 1
+    ):
         raise ValueError("its steps do not fit its samples")
     limits.check("Steps in saved counts", counts.steps.max(initial=0), limits.STEPS)
     with archive.open(f"{number}/tables") as member:
@@ -67,9 +72,16 @@ def _one(archive: zipfile.ZipFile, number: int, model: _Model) -> Counts:
 
 
 def load(path: Path) -> list[Counts]:
-    with blame(f"{path} is a damaged counts file", "Copy it, or save the counts again."), zipfile.ZipFile(path) as archive:
-        limits.check(f"Bytes in {path}, unpacked", sum(x.file_size for x in archive.infolist()), limits.MODEL_BYTES)
-        limits.check(f"Bytes in the index of {path}", archive.getinfo(_INDEX).file_size, 64 * limits.TEXT_BYTES)
+    with (
+        blame(f"{path} is a damaged counts file", "Copy it, or save the counts again."),
+        zipfile.ZipFile(path) as archive,
+    ):
+        limits.check(
+            f"Bytes in {path}, unpacked", sum(x.file_size for x in archive.infolist()), limits.MODEL_BYTES
+        )
+        limits.check(
+            f"Bytes in the index of {path}", archive.getinfo(_INDEX).file_size, 64 * limits.TEXT_BYTES
+        )
         index = json.loads(archive.read(_INDEX))
         if index["format"] != FORMAT:
             raise UserError(f"{path} has format {index['format']}, from a later spikewatt. Upgrade it.")

@@ -20,7 +20,9 @@ from spikewatt.files import require
 
 SENSOR = (128, 128)
 _END = b"#!END-HEADER\r\n"
-_PACKET = struct.Struct("<hhiiiiii")  # type, source, event size, time offset, overflows, capacity, used, valid
+_PACKET = struct.Struct(
+    "<hhiiiiii"
+)  # type, source, event size, time offset, overflows, capacity, used, valid
 _POLARITY = 1
 _AGAIN = "Unpack DvsGesture.tar.gz there again."
 
@@ -63,7 +65,9 @@ def spans(path: Path) -> np.ndarray:
     rows = table.values[:, [x.index(True) for x in order]] if all(map(any, order)) else table.values
     whole = rows.shape[1] == 3 and (rows == rows // 1).all() and (np.abs(rows) < 2**62).all()
     if not whole or rows[:, 0].min() < 1 or (rows[:, 1] >= rows[:, 2]).any():
-        raise UserError(f"{path} is not rows of a class from 1 up, a start and a later end, in whole µs. Mend it.")
+        raise UserError(
+            f"{path} is not rows of a class from 1 up, a start and a later end, in whole µs. Mend it."
+        )
     return rows.astype(np.int64)
 
 
@@ -99,7 +103,9 @@ def gestures(name: str, recordings: Sequence[Path], options: DataOptions) -> Sam
             events = whole()
             events = events[(start <= events.t) & (events.t < end)]
             if not len(events):
-                raise UserError(f"{path} has no events from {start:,} to {end:,} µs, which is labelled. {_AGAIN}")
+                raise UserError(
+                    f"{path} has no events from {start:,} to {end:,} µs, which is labelled. {_AGAIN}"
+                )
             return events.binned(SENSOR, options)
 
         return cache.cached((cache.identity(path), start, end), options, make)

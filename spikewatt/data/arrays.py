@@ -66,12 +66,18 @@ class Stored:
         with blame(f"{name} is not a NumPy array", RESAVE), opener() as file:
             formats = np.lib.format
             old = formats.read_magic(file) == (1, 0)
-            shape, fortran, dtype = (formats.read_array_header_1_0 if old else formats.read_array_header_2_0)(file)
+            shape, fortran, dtype = (formats.read_array_header_1_0 if old else formats.read_array_header_2_0)(
+                file
+            )
             offset = file.tell()
         if dtype.hasobject:
-            raise UserError(f"{name} holds pickled objects, which are never opened. Save one array of numbers.")
+            raise UserError(
+                f"{name} holds pickled objects, which are never opened. Save one array of numbers."
+            )
         if min(shape, default=0) < 0 or offset + math.prod(shape) * dtype.itemsize > size:
-            raise UserError(f"{name} is cut short: it declares {list(shape)} in {size:,} bytes. Copy it again.")
+            raise UserError(
+                f"{name} is cut short: it declares {list(shape)} in {size:,} bytes. Copy it again."
+            )
         return cls(name, opener, shape, dtype, fortran, offset)
 
     def whole(self, limit: int = limits.SAMPLE_SIZE) -> np.ndarray:
@@ -109,7 +115,9 @@ def npz(source: Path | IO[bytes], name: str) -> dict[str, Callable[[], Stored]]:
 
     with blame(f"{name} is not a whole .npz file", RESAVE), zipfile.ZipFile(source) as archive:
         return {
-            info.filename.removesuffix(".npy").lower(): partial(Stored.at, name, partial(member, info), info.file_size)
+            info.filename.removesuffix(".npy").lower(): partial(
+                Stored.at, name, partial(member, info), info.file_size
+            )
             for info in archive.infolist()
         }
 

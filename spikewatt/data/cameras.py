@@ -108,7 +108,9 @@ def _faery(path: Path, start: bytes) -> Recording:
         plugin = re.search(r"plugin_name .*?(gen3|gen4|imx636)", header)
         sensor = _stated_size(header) or (known[plugin[1]] if plugin else None)
     with blame(f"{path} cannot be decoded", "Copy it again."):
-        stream = faery.events_stream_from_file(path, dimensions_fallback=sensor or (2048, 2048), file_type=kind)
+        stream = faery.events_stream_from_file(
+            path, dimensions_fallback=sensor or (2048, 2048), file_type=kind
+        )
         packets, count = [np.zeros(0, faery.EVENTS_DTYPE)], 0
         for packet in stream:
             packets.append(packet)

@@ -21,7 +21,9 @@ def encoded(samples: Samples, options: DataOptions) -> Samples:
     shape = (steps, *stills.shape)
     if options.encode == "direct":
         notes = (*stills.notes, f"each image shown for {steps} steps")
-        return replace(stills.mapped(lambda _, x: np.broadcast_to(np.asarray(x), shape)), form="repeated", notes=notes)
+        return replace(
+            stills.mapped(lambda _, x: np.broadcast_to(np.asarray(x), shape)), form="repeated", notes=notes
+        )
 
     def rate(index: int, frames: Frames) -> Frames:
         image = np.ascontiguousarray(frames, np.float32)

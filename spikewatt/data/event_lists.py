@@ -18,7 +18,10 @@ _NAMES = {
     "p": ("p", "ps", "pol", "polarity", "polarities", "on"),
 }
 _MICROS = {"s": 1e6, "sec": 1e6, "seconds": 1e6, "ms": 1e3, "msec": 1e3, "ns": 1e-3}
-_MICROS |= dict.fromkeys(("us", "µs", "μs", "usec", "microseconds"), 1) | {"milliseconds": 1e3, "nanoseconds": 1e-3}
+_MICROS |= dict.fromkeys(("us", "µs", "μs", "usec", "microseconds"), 1) | {
+    "milliseconds": 1e3,
+    "nanoseconds": 1e-3,
+}
 
 
 def _words(name: str) -> list[str]:
@@ -29,7 +32,9 @@ def event_keys(names: Sequence[str]) -> list[str] | None:
     """The names that stand for t, x, y and p, if all four are there."""
     found = []
     for known in _NAMES.values():
-        matches = [name for name in names if name.lower() in known] or [n for n in names if _words(n)[0] in known]
+        matches = [name for name in names if name.lower() in known] or [
+            n for n in names if _words(n)[0] in known
+        ]
         found += matches[:1]
     return found if len(found) == len(_NAMES) else None
 
@@ -51,7 +56,9 @@ def unnamed(name: str, rows: np.ndarray) -> Recording:
         if pixels and np.isin(p, (-1, 0, 1)).all() and np.count_nonzero(np.diff(t) < 0) <= len(t) // 10:
             fitting.append((t, x, y, p))
     if len(fitting) != 1:
-        raise UserError(f"The order of the columns in {name} is not clear. Add a header line such as: t,x,y,p")
+        raise UserError(
+            f"The order of the columns in {name} is not clear. Add a header line such as: t,x,y,p"
+        )
     return from_columns(name, *fitting[0])
 
 
@@ -62,4 +69,6 @@ def text(path: Path) -> Recording:
     else:
         recording = unnamed(str(path), table.values)
     sizes = [re.fullmatch(r"(\d+)\s+(\d+)", line) for line in table.preamble[:1]]  # as in the E2VID files
-    return replace(recording, sensor=(int(sizes[0][1]), int(sizes[0][2]))) if sizes and sizes[0] else recording
+    return (
+        replace(recording, sensor=(int(sizes[0][1]), int(sizes[0][2]))) if sizes and sizes[0] else recording
+    )

@@ -33,7 +33,9 @@ def walk(root: Path) -> Iterator[tuple[Parts, int | None]]:
         parts = Path(folder).relative_to(root).parts
         count += len(names) + 1
         limits.check(f"Files under {root}", count, limits.SAMPLES, "Give the data set's own folder.")
-        limits.check(f"Nested folders under {root}", len(parts), limits.NESTING, "Give the data set's own folder.")
+        limits.check(
+            f"Nested folders under {root}", len(parts), limits.NESTING, "Give the data set's own folder."
+        )
         folders[:] = [name for name in folders if _visible((name,))]
         yield parts, None
         yield from (((*parts, name), os.stat(os.path.join(folder, name)).st_size) for name in names)
@@ -45,9 +47,13 @@ def _split(parts: Parts) -> str | None:
 
 def _choose(root: Path, listing: dict[Parts, int | None], split: str) -> list[Parts]:
     """The files of one split, all of one kind and in one set of class folders."""
-    files = {parts: recordings.suffix(PurePath(parts[-1])) for parts, size in listing.items() if size is not None}
+    files = {
+        parts: recordings.suffix(PurePath(parts[-1])) for parts, size in listing.items() if size is not None
+    }
     files = {parts: kind for parts, kind in files.items() if kind in recordings.SUFFIXES and _visible(parts)}
-    files = {parts: kind for parts, kind in files.items() if kind not in recordings.TEXT} or files  # no read-mes
+    files = {
+        parts: kind for parts, kind in files.items() if kind not in recordings.TEXT
+    } or files  # no read-mes
     if any(_SPLIT.search(parts[-1]) for parts, size in listing.items() if size is None and parts):
         files = {parts: kind for parts, kind in files.items() if _split(parts[:-1]) == split}
     if not files:
@@ -55,14 +61,20 @@ def _choose(root: Path, listing: dict[Parts, int | None], split: str) -> list[Pa
         way_out = f"Unpack {archive} there." if archive else _AGAIN
         raise UserError(f"{root} holds no {split} recordings of a known kind. {way_out}")
     sets = sorted({(parts[:-2], min(len(parts), 2), kind) for parts, kind in files.items()})
-    sets = [found for found in sets if "events_np" in found[0]] or sets  # SpikingJelly's frames come from these
+    sets = [
+        found for found in sets if "events_np" in found[0]
+    ] or sets  # SpikingJelly's frames come from these
     if len(sets) > 1:
-        names = " and ".join(str(PurePath(*base, *"*" * (depth - 1), f"*{kind}")) for base, depth, kind in sets[:2])
+        names = " and ".join(
+            str(PurePath(*base, *"*" * (depth - 1), f"*{kind}")) for base, depth, kind in sets[:2]
+        )
         raise UserError(f"{root} holds more than one set of samples: {names}. Give the folder of one.")
     return sorted(parts for parts in files if parts[:-2] == sets[0][0])
 
 
-def _labels(root: Path, chosen: Sequence[Parts], listing: dict[Parts, int | None]) -> tuple[np.ndarray | None, str]:
+def _labels(
+    root: Path, chosen: Sequence[Parts], listing: dict[Parts, int | None]
+) -> tuple[np.ndarray | None, str]:
     if len(chosen[0]) < 2 or _SPLIT.search(chosen[0][-2]):
         return None, ""
     classes, base = sorted({parts[-2] for parts in chosen}), chosen[0][:-2]
@@ -72,11 +84,15 @@ def _labels(root: Path, chosen: Sequence[Parts], listing: dict[Parts, int | None
         classes_of = [parts[-2] for parts in chosen]
     for parts, size in listing.items():
         if size is None and parts and parts[:-1] == base and parts[-1] not in classes and _visible(parts):
-            raise UserError(f"{root.joinpath(*parts)} holds no samples, as after a broken conversion. {_AGAIN}")
+            raise UserError(
+                f"{root.joinpath(*parts)} holds no samples, as after a broken conversion. {_AGAIN}"
+            )
     if all(name.isdecimal() for name in classes_of):
         labels = np.array([int(name) for name in classes_of])
         present = len(set(classes_of))
-        return labels, f"only {present} of classes 0 to {labels.max()} are present" * int(present <= labels.max())
+        return labels, f"only {present} of classes 0 to {labels.max()} are present" * int(
+            present <= labels.max()
+        )
     if len(classes) == 1:
         return None, ""
     return np.searchsorted(classes, classes_of), "classes numbered in the alphabetical order of their folders"

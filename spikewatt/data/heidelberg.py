@@ -18,7 +18,9 @@ CHANNELS = 700
 def samples(path: Path, options: DataOptions) -> Samples:
     import h5py
 
-    reading = partial(blame, f"{path} is not a whole SHD or SSC file", "It needs spikes/times and spikes/units.")
+    reading = partial(
+        blame, f"{path} is not a whole SHD or SSC file", "It needs spikes/times and spikes/units."
+    )
     with reading(), h5py.File(path) as file:
         count = len(file["spikes/times"])
         limits.check(f"Samples in {path}", max(count, getattr(file.get("labels"), "size", 0)), limits.SAMPLES)

@@ -44,7 +44,9 @@ def _unbatched(batches: Iterable[Any], name: str) -> Iterator[Item]:
                 yield x, y
                 continue
             if y.shape[:1] != x.shape[1:2]:
-                raise UserError(f"{name} gives frames of {list(x.shape)} with {len(y)} labels. Give one each.")
+                raise UserError(
+                    f"{name} gives frames of {list(x.shape)} with {len(y)} labels. Give one each."
+                )
             x = x.swapaxes(0, 1)
         yield from ((sample, None if y is None else y[index]) for index, sample in enumerate(x))
 
@@ -57,15 +59,23 @@ def _random_access(source: Any, name: str) -> tuple[int, Callable[[int], Item]] 
     if isinstance(dataset, IterableDataset | list | tuple) or not hasattr(dataset, "__len__"):
         return None
     if dataset is source:
-        return (len(source), lambda index: _pair(source[index], name)) if hasattr(source, "__getitem__") else None
+        return (
+            (len(source), lambda index: _pair(source[index], name))
+            if hasattr(source, "__getitem__")
+            else None
+        )
     if source.batch_sampler is None:
         return None
-    order = sorted(source.sampler if source.batch_size else (i for batch in source.batch_sampler for i in batch))
+    order = sorted(
+        source.sampler if source.batch_size else (i for batch in source.batch_sampler for i in batch)
+    )
 
     def alone(index: int) -> Item:
         x, y = _pair(source.collate_fn([dataset[order[index]]]), name)
         if 1 not in x.shape[:2]:
-            raise UserError(f"{name} collates one sample into {list(x.shape)}. Put the batch axis first or second.")
+            raise UserError(
+                f"{name} collates one sample into {list(x.shape)}. Put the batch axis first or second."
+            )
         return x[0] if len(x) == 1 else x[:, 0], None if y is None else y.reshape(-1)
 
     return len(order), alone
@@ -119,12 +129,18 @@ def _spooled(
         if x.dtype.names:  # raw events, as Tonic gives them
             sensor = options.sensor or (frame and len(frame) == 3 and (frame[2], frame[1]))
             if not sensor:
-                raise UserError(f"{name} gives raw events. Give the sensor's size with --sensor WIDTHxHEIGHT.")
+                raise UserError(
+                    f"{name} gives raw events. Give the sensor's size with --sensor WIDTHxHEIGHT."
+                )
             events = bool(binning(name, options))
-            x = dense(event_lists.named(where, {key: x[key] for key in x.dtype.names}).binned(sensor, options))
+            x = dense(
+                event_lists.named(where, {key: x[key] for key in x.dtype.names}).binned(sensor, options)
+            )
         shape = shape if labels else x.shape[1:]
         if arrays.checked(x, where).shape[1:] != shape:
-            raise UserError(f"{where} has frames of {list(x.shape[1:])}, and the first {list(shape)}. Make them alike.")
+            raise UserError(
+                f"{where} has frames of {list(x.shape[1:])}, and the first {list(shape)}. Make them alike."
+            )
         binary = binary and arrays.is_binary(x)
         spool.write(index, x.astype(np.uint8) if binary else x)
         labels.append(y)
@@ -132,7 +148,9 @@ def _spooled(
     found = Samples(name, shape, list(spool.places), by_index(spool.read), form="array", ragged=ragged)
     found = arrays.with_class(found, binary)
     if events:
-        found = replace(found, form="steps", spikes=False, why="event counts", notes=(binning(name, options),))
+        found = replace(
+            found, form="steps", spikes=False, why="event counts", notes=(binning(name, options),)
+        )
     with contextlib.suppress(UserError, ValueError):
         known = np.zeros(max(spool.places) + 1, np.int64)
         known[list(spool.places)] = class_labels(labels, len(labels), name)

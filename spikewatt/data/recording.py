@@ -47,12 +47,18 @@ class Recording:
 def from_columns(name: str, t: Any, x: Any, y: Any, p: Any, per_unit: float | None = None) -> Recording:
     """Events from a list that a user made. `per_unit` is the µs in one unit of `t`, where it is stated."""
     if len({np.shape(column) for column in (t, x, y, p)}) != 1 or np.ndim(t) != 1:
-        raise UserError(f"In {name}, t, x, y and p are not four lists of one length. Save one entry per event.")
+        raise UserError(
+            f"In {name}, t, x, y and p are not four lists of one length. Save one entry per event."
+        )
     for label, column in zip("txyp", (t, x, y, p), strict=True):
         if column.dtype.kind not in "biuf" or not np.isfinite(column).all():
-            raise UserError(f"Column {label} of {name} holds something that is no number. Remove those events.")
+            raise UserError(
+                f"Column {label} of {name} holds something that is no number. Remove those events."
+            )
         if label in "xy" and ((column < 0) | (column > 32767) | (column != column // 1)).any():
-            raise UserError(f"Column {label} of {name} holds values that are no pixels. Check the column order.")
+            raise UserError(
+                f"Column {label} of {name} holds values that are no pixels. Check the column order."
+            )
     if not (np.isin(p, (0, 1)).all() or np.isin(p, (-1, 1)).all()):
         raise UserError(f"The polarities in {name} are neither 0 and 1 nor -1 and 1. Check the column order.")
     note = ""
@@ -64,7 +70,9 @@ def from_columns(name: str, t: Any, x: Any, y: Any, p: Any, per_unit: float | No
     return Recording(name, micros.astype(np.int64), x.astype(np.int32), y.astype(np.int32), p > 0, note=note)
 
 
-def binned(name: str, t: np.ndarray, cells: np.ndarray, shape: tuple[int, ...], options: DataOptions) -> Sparse:
+def binned(
+    name: str, t: np.ndarray, cells: np.ndarray, shape: tuple[int, ...], options: DataOptions
+) -> Sparse:
     if not len(t):
         raise UserError(f"{name} holds no events. Replace it with a whole copy, or remove it.")
     if (t[1:] < t[:-1]).any():
@@ -98,7 +106,13 @@ def binning(name: str, options: DataOptions) -> str:
 
 
 def event_samples(
-    name: str, shape: tuple[int, ...], count: int, stream: Stream, labels: Any, options: DataOptions, *notes: str
+    name: str,
+    shape: tuple[int, ...],
+    count: int,
+    stream: Stream,
+    labels: Any,
+    options: DataOptions,
+    *notes: str,
 ) -> Samples:
     return Samples(
         name,

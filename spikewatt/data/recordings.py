@@ -34,7 +34,11 @@ class File:
 
     def stored(self) -> arrays.Stored | dict[str, Callable[[], arrays.Stored]]:
         if self.unpack is None:
-            return arrays.npy(self.path) if suffix(self.name) == ".npy" else arrays.npz(self.path, str(self.name))
+            return (
+                arrays.npy(self.path)
+                if suffix(self.name) == ".npy"
+                else arrays.npz(self.path, str(self.name))
+            )
         content = self.unpack()
         if suffix(self.name) == ".npy":
             return arrays.Stored.at(str(self.name), lambda: io.BytesIO(content), len(content))
@@ -64,7 +68,11 @@ class File:
 
 def for_gestures(options: DataOptions) -> DataOptions:
     """The published binning of DVS128Gesture, where the user asks for no other."""
-    return options if options.frame_ms else replace(options, steps=options.steps or 16, bin=options.bin or "count")
+    return (
+        options
+        if options.frame_ms
+        else replace(options, steps=options.steps or 16, bin=options.bin or "count")
+    )
 
 
 def _frames(name: str, files: Sequence[File], labels: np.ndarray | None, options: DataOptions) -> Samples:
@@ -80,8 +88,12 @@ def _frames(name: str, files: Sequence[File], labels: np.ndarray | None, options
     shapes = [stored(index).shape for index in range(len(files))]
     for file, shape in zip(files, shapes, strict=True):
         if shape[1:] != shapes[0][1:]:
-            raise UserError(f"{file.name} is {list(shape)}, and {files[0].name} {list(shapes[0])}. Make them alike.")
-    samples = Samples(name, shapes[0][1:], range(len(files)), by_index(read), labels, ragged=len(set(shapes)) > 1)
+            raise UserError(
+                f"{file.name} is {list(shape)}, and {files[0].name} {list(shapes[0])}. Make them alike."
+            )
+    samples = Samples(
+        name, shapes[0][1:], range(len(files)), by_index(read), labels, ragged=len(set(shapes)) > 1
+    )
     if isinstance(keys := files[0].stored(), dict) and "frames" in keys:  # SpikingJelly's cache
         return replace(samples, why="event counts", form="array")
     binary = not options.input and all(arrays.is_binary(read(index)) for index in samples.indices)
@@ -89,13 +101,19 @@ def _frames(name: str, files: Sequence[File], labels: np.ndarray | None, options
 
 
 def samples(
-    name: str, files: Sequence[File], labels: np.ndarray | None, options: DataOptions, frame: Sequence[int] | None
+    name: str,
+    files: Sequence[File],
+    labels: np.ndarray | None,
+    options: DataOptions,
+    frame: Sequence[int] | None,
 ) -> Samples:
     """`frame` is the model's input shape, which gives the sensor's size where nothing else does."""
 
     def events(index: int) -> Recording:
         content = files[index].open()
-        return content if isinstance(content, Recording) else event_lists.unnamed(content.name, content.whole())
+        return (
+            content if isinstance(content, Recording) else event_lists.unnamed(content.name, content.whole())
+        )
 
     first = files[0].open()
     if isinstance(first, arrays.Stored):
@@ -111,7 +129,9 @@ def samples(
     if sensor is None and frame and len(frame) == 3 and frame[0] == 2:
         sensor, note = (frame[2], frame[1]), "sensor size taken from the model"
     elif sensor is None:
-        widths, heights = zip(first.extent(), *(events(i).extent() for i in range(1, len(files))), strict=True)
+        widths, heights = zip(
+            first.extent(), *(events(i).extent() for i in range(1, len(files))), strict=True
+        )
         sensor, note = (max(widths), max(heights)), "sensor size taken from the events; --sensor sets it"
     size = sensor
 
@@ -122,7 +142,9 @@ def samples(
         file = files[index]
         if suffix(file.name) == ".bin" or not index:  # binning these is faster than reading a cache
             return make(index)
-        return cache.cached((cache.identity(file.path), file.name.parts[-3:], size), options, lambda: make(index))
+        return cache.cached(
+            (cache.identity(file.path), file.name.parts[-3:], size), options, lambda: make(index)
+        )
 
     shape = (2, size[1], size[0])
     return event_samples(name, shape, len(files), by_index(read), labels, options, first.note, note)

@@ -40,7 +40,9 @@ class DataOptions:
             raise UserError(f"--seed is {self.seed}. Give a number from 0 up.")
         limits.check("--steps", self.steps or 0, limits.STEPS, "Use fewer.")
         if self.frame_ms and (self.steps or self.bin == "count"):
-            raise UserError("--frame-ms fixes the frames by itself. Leave out --steps and --bin, or --frame-ms.")
+            raise UserError(
+                "--frame-ms fixes the frames by itself. Leave out --steps and --bin, or --frame-ms."
+            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +97,9 @@ class Samples:
         if self.form != "array":
             return self
         if self.ragged:
-            raise UserError(f"The samples of {self.name} differ in shape, so they are no images. Drop --encode.")
+            raise UserError(
+                f"The samples of {self.name} differ in shape, so they are no images. Drop --encode."
+            )
         shape = (len(self.first()), *self.shape)
         return replace(self.mapped(lambda _, x: np.asarray(x)[None]), shape=shape, form="still")
 
@@ -116,7 +120,9 @@ def class_labels(labels: object, count: int, name: str) -> np.ndarray:
     """Class numbers, from a list, a column or one-hot rows."""
     y = np.asarray(labels)
     if y.ndim == 0 or len(y) != count:
-        raise UserError(f"{name} has {count:,} samples but labels of shape {list(y.shape)}. Give one label each.")
+        raise UserError(
+            f"{name} has {count:,} samples but labels of shape {list(y.shape)}. Give one label each."
+        )
     if y.dtype.kind in "biuf":
         y = y.reshape(count, -1)
         if y.shape[1] > 1 and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all():

@@ -28,8 +28,14 @@ PEOPLE = {"train": range(48), "test": range(48, 60)}  # each performs every gest
 PICTURES, PICTURE_US = 65, 20_000
 
 
-def film(log_brightness: Iterable[np.ndarray], interval_us: int, rng: np.random.Generator, noise_hz: float,
-         contrast: float = 0.2, mismatch: float = 0.1) -> Recording:
+def film(
+    log_brightness: Iterable[np.ndarray],
+    interval_us: int,
+    rng: np.random.Generator,
+    noise_hz: float,
+    contrast: float = 0.2,
+    mismatch: float = 0.1,
+) -> Recording:
     """A pixel reports each time that its log brightness has moved by its threshold since its last report.
 
     Thresholds vary between pixels by `mismatch`, and each pixel also fires at random at `noise_hz`.
@@ -49,10 +55,14 @@ def film(log_brightness: Iterable[np.ndarray], interval_us: int, rng: np.random.
         crossed = level[pixel] + np.sign(crossings[pixel]) * nth * threshold[pixel]
         parts.append((index + (crossed - before[pixel]) / (now - before)[pixel], pixel, crossings[pixel] > 0))
         noise = rng.poisson(noise_hz * level.size * interval_us / 1e6)
-        parts.append((index + rng.random(noise), rng.integers(level.size, size=noise), rng.random(noise) < 0.5))
+        parts.append(
+            (index + rng.random(noise), rng.integers(level.size, size=noise), rng.random(noise) < 0.5)
+        )
         level, before = level + crossings * threshold, now
     t, pixel, on = map(np.concatenate, zip(*parts, strict=True))
-    events = Recording(NAME, (t * interval_us).astype(np.int64), pixel % width, pixel // width, on, (width, height))
+    events = Recording(
+        NAME, (t * interval_us).astype(np.int64), pixel % width, pixel // width, on, (width, height)
+    )
     return events[np.argsort(events.t, kind="stable")]
 
 
@@ -73,7 +83,10 @@ def _hands(gesture: int, phase: np.ndarray, rng: np.random.Generator) -> tuple[n
         (reverse, mirrored(rest)),
         (rest, mirrored(reverse)),
         (rest, mirrored(circle)),
-        (0.15 + 0.25j + 0.06 * np.cos(phase) + 0.2j * swing, -0.15 + 0.25j - 0.06 * np.cos(phase) - 0.2j * swing),
+        (
+            0.15 + 0.25j + 0.06 * np.cos(phase) + 0.2j * swing,
+            -0.15 + 0.25j - 0.06 * np.cos(phase) - 0.2j * swing,
+        ),
         (-0.35 + 0.3j + 0.3j * swing, 0.35 + 0.3j - 0.3j * swing),
         (-0.1 + 0.55j + 0.2j * np.sin(1.5 * phase), 0.85 - 0.1j + 0.08 * swing),
     ]
@@ -93,7 +106,10 @@ def _pictures(person: int, gesture: int, rng: np.random.Generator) -> Iterator[n
     chest = complex(SIZE / 2 + rng.uniform(-4, 4), SIZE / 2 + rng.uniform(-5, 2))
     seconds = np.arange(PICTURES) * PICTURE_US / 1e6
     phase = 2 * np.pi * (pace * rng.uniform(0.8, 1.25) * seconds + rng.random())
-    hands = [hand * rng.uniform(0.85, 1.15) + complex(*rng.normal(0, 0.06, 2)) for hand in _hands(gesture, phase, rng)]
+    hands = [
+        hand * rng.uniform(0.85, 1.15) + complex(*rng.normal(0, 0.06, 2))
+        for hand in _hands(gesture, phase, rng)
+    ]
     sway = chest + rng.uniform(0, 0.8) * np.sin(phase / 2)
     flicker = rng.uniform(0, 0.06) * np.sin(2 * np.pi * rng.uniform(3, 12) * seconds)
     pixels = (np.arange(SIZE) + 1j * np.arange(SIZE)[:, None]).astype(np.complex64)
@@ -104,7 +120,11 @@ def _pictures(person: int, gesture: int, rng: np.random.Generator) -> Iterator[n
         for side, hand in zip((-1, 1), hands, strict=True):
             shoulder, palm = side * 0.35 - 0.05j, hand[index]
             elbow = (shoulder + palm) / 2 + (side * 0.15 + 0.25j) * max(0.1, 1.1 - abs(palm - shoulder))
-            limbs += [(shoulder, elbow, girth, 0.8), (elbow, palm, girth, 1.0), (palm, palm + 0.01, 1.5 * girth, 1.3)]
+            limbs += [
+                (shoulder, elbow, girth, 0.8),
+                (elbow, palm, girth, 1.0),
+                (palm, palm + 0.01, 1.5 * girth, 1.3),
+            ]
         picture = wall
         for start, end, radius, tone in limbs:
             offset, along = pixels - complex(sway[index] + arm * start), complex(arm * (end - start))

@@ -10,7 +10,17 @@ from typing import Any
 import numpy as np
 
 from spikewatt import callables
-from spikewatt.data import aedat3, arrays, event_lists, folders, heidelberg, loaders, mnist, recordings, simulated
+from spikewatt.data import (
+    aedat3,
+    arrays,
+    event_lists,
+    folders,
+    heidelberg,
+    loaders,
+    mnist,
+    recordings,
+    simulated,
+)
 from spikewatt.data.encoding import encoded
 from spikewatt.data.samples import DataOptions, Samples
 from spikewatt.errors import UserError, blame
@@ -42,17 +52,32 @@ def home(name: str) -> Path:
     return Path(os.environ.get("SPIKEWATT_DATA") or user_data_path("spikewatt")) / name
 
 
+def missing(name: str) -> str:
+    """Where to get a data set and where to put it, if it is not at hand."""
+    if name not in WHERE or (home(name).is_dir() and any(home(name).iterdir())):
+        return ""
+    return f"The data set {name} is not at hand. Get {WHERE[name]} in {home(name)}."
+
+
 def _folder(root: Path, options: DataOptions, frame: Frame) -> Samples:
-    near = sorted(path for depth in ("*", "*/*", "*/*/*") for path in root.glob(depth) if not path.stem.isdecimal())
+    near = sorted(
+        path for depth in ("*", "*/*", "*/*/*") for path in root.glob(depth) if not path.stem.isdecimal()
+    )
     if trials := [path for path in near if path.name in ("trials_to_test.txt", "trials_to_train.txt")]:
         listed = aedat3.listed(trials[0].parent, options.split)
         return aedat3.gestures(f"{root} ({options.split})", listed, recordings.for_gestures(options))
     wanted = ("train",) if options.split == "train" else ("test", "t10k")
-    whole = [x for x in near if x.is_file() and (mnist.IMAGES.search(x.name) or x.suffix.lower() in (".h5", ".zip"))]
+    whole = [
+        x
+        for x in near
+        if x.is_file() and (mnist.IMAGES.search(x.name) or x.suffix.lower() in (".h5", ".zip"))
+    ]
     own = {str(x).removesuffix(".gz"): x for x in whole if any(word in x.name.lower() for word in wanted)}
     unpacked = any(path.is_dir() and path.name.lower() in wanted for path in near)
     if len(own) > 1 and not unpacked:
-        raise UserError(f"{root} holds {' and '.join(x.name for x in list(own.values())[:2])}. Give one of them.")
+        raise UserError(
+            f"{root} holds {' and '.join(x.name for x in list(own.values())[:2])}. Give one of them."
+        )
     if own and not unpacked:
         return _file(own.popitem()[1], options, frame)
     if len(whole) == 1 and whole[0].suffix.lower() == ".zip" and not any(path.is_dir() for path in near):
@@ -61,7 +86,9 @@ def _folder(root: Path, options: DataOptions, frame: Frame) -> Samples:
 
 
 def _file(path: Path, options: DataOptions, frame: Frame) -> Samples:
-    require(path, "Put a whole copy there." if path.exists() else f"Give a path, or one of: {', '.join(NAMES)}.")
+    require(
+        path, "Put a whole copy there." if path.exists() else f"Give a path, or one of: {', '.join(NAMES)}."
+    )
     kind, file, scan = recordings.suffix(path), recordings.File(path, path), not options.input
     if mnist.IMAGES.search(path.name):
         return mnist.samples(path)
@@ -77,7 +104,11 @@ def _file(path: Path, options: DataOptions, frame: Frame) -> Samples:
         raise UserError(f"{path} is of no known kind. {_KINDS}")
     if kind in (".npy", ".npz"):
         stored, labels = file.stored(), None
-        if isinstance(stored, dict) and not event_lists.event_keys(list(stored)) and list(stored) != ["frames"]:
+        if (
+            isinstance(stored, dict)
+            and not event_lists.event_keys(list(stored))
+            and list(stored) != ["frames"]
+        ):
             key = arrays.frames_key(list(stored), str(path))
             labels = next((stored[name]().whole() for name in ("y", "labels") if name in stored), None)
             stored = stored[key]()
@@ -92,8 +123,8 @@ def _open(data: Any, options: DataOptions, frame: Frame, name: str = "") -> Samp
     if known := known_name(data):
         if known == simulated.NAME:
             return simulated.samples(recordings.for_gestures(options))
-        if not (home(known).is_dir() and any(home(known).iterdir())):
-            raise UserError(f"The data set {known} is not at hand. Get {WHERE[known]} in {home(known)}.")
+        if cause := missing(known):
+            raise UserError(cause)
         return _folder(home(known), options, frame)
     if isinstance(data, str) and callables.names_code(data):
         data, name = callables.load(data), data
@@ -109,7 +140,9 @@ def _open(data: Any, options: DataOptions, frame: Frame, name: str = "") -> Samp
         labels = loaders.as_array(rest[0]) if rest and rest[0] is not None else None
         return arrays.in_memory(loaders.as_array(x), labels, not options.input, name or "the array")
     if not isinstance(data, Iterable) and not hasattr(data, "__getitem__"):
-        raise UserError(f"{name or 'The data'} is a {type(data).__name__}. Give an array, a Dataset or a DataLoader.")
+        raise UserError(
+            f"{name or 'The data'} is a {type(data).__name__}. Give an array, a Dataset or a DataLoader."
+        )
     return loaders.samples(data, options, frame, name)
 
 
@@ -117,7 +150,9 @@ def load(data: Any, options: DataOptions, frame: Frame = None) -> Samples:
     """`frame` is the model's input shape, where that is known."""
     samples = _open(data, options, frame)
     if samples.form != "steps" and (options.frame_ms or options.bin or options.sensor):
-        raise UserError(f"{samples.name} holds no raw events to bin. Leave out --frame-ms, --bin and --sensor.")
+        raise UserError(
+            f"{samples.name} holds no raw events to bin. Leave out --frame-ms, --bin and --sensor."
+        )
     if options.encode:
         samples = encoded(samples, options)
     elif options.steps and samples.form != "steps":

@@ -60,7 +60,9 @@ class Sparse:
             places, inverse = np.unique(places, return_inverse=True)
             values = np.bincount(inverse, self.values)
         starts = np.searchsorted(places, np.arange(len(self) + 1) * size)
-        return Sparse(self.shape, starts, (places % size).astype(np.int32), values.astype(np.float32), self.seconds)
+        return Sparse(
+            self.shape, starts, (places % size).astype(np.int32), values.astype(np.float32), self.seconds
+        )
 
 
 Frames = np.ndarray | Sparse  # one sample: [steps, ...]

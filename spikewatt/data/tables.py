@@ -59,7 +59,9 @@ def _header(line: str, columns: int) -> list[str]:
 def _lines(file: IO[str], path: Path) -> Iterator[str]:
     for count, line in enumerate(iter(lambda: file.readline(LINE_LENGTH), "")):
         if len(line) == LINE_LENGTH or count > limits.EVENTS:
-            raise UserError(f"{path} is past the limit of {limits.EVENTS:,} lines of {LINE_LENGTH:,} characters.")
+            raise UserError(
+                f"{path} is past the limit of {limits.EVENTS:,} lines of {LINE_LENGTH:,} characters."
+            )
         yield line
 
 
@@ -67,7 +69,10 @@ def read_table(path: Path, columns: int, wanted: str) -> Table:
     """The rows of at least `columns` numbers. `wanted` tells the user what a row should hold."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     way_out = f"Save it as UTF-8 text with {wanted} on each line."
-    with blame(f"{path} cannot be read", way_out), opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
+    with (
+        blame(f"{path} cannot be read", way_out),
+        opener(path, "rt", encoding="utf-8-sig", errors="replace") as file,
+    ):
         lines, preamble = _lines(file, path), []
         for line in itertools.islice(lines, PREAMBLE_LINES):
             if separator := _separator(line, columns):
@@ -77,9 +82,15 @@ def read_table(path: Path, columns: int, wanted: str) -> Table:
         else:
             raise UserError(f"{path} has no row of {columns} numbers near its start. {way_out}")
         width = len(_fields(line, separator))
-        if preamble and len(broken := _fields(preamble[-1], separator)) >= width - 1 and _mostly_numbers(broken):
+        if (
+            preamble
+            and len(broken := _fields(preamble[-1], separator)) >= width - 1
+            and _mostly_numbers(broken)
+        ):
             raise UserError(f"{path} has a broken first row, {preamble[-1][:60]!r}. {way_out}")
-        rows = (" ".join(field or "?" for field in _fields(x, separator)) for x in itertools.chain([line], lines))
+        rows = (
+            " ".join(field or "?" for field in _fields(x, separator)) for x in itertools.chain([line], lines)
+        )
         with warnings.catch_warnings(action="ignore"):
             values = np.loadtxt(rows, ndmin=2)
     return Table(values, _header(preamble[-1], width) if preamble else [], preamble)

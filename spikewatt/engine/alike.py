@@ -35,8 +35,12 @@ class Comparison:
 
 def _forced(graph: Graph, given: Mapping[str, Sparse]) -> tuple[list[n.Node], dict[str, str]]:
     stand_ins = {name: graph.unused(f"{name}:given") for name in given}
-    nodes = [replace(node, inputs=tuple(stand_ins.get(x, x) for x in node.inputs)) for node in graph.nodes.values()]
-    inputs = [n.Input(name=stand_in, shape=graph.shapes[name], spikes=True) for name, stand_in in stand_ins.items()]
+    nodes = [
+        replace(node, inputs=tuple(stand_ins.get(x, x) for x in node.inputs)) for node in graph.nodes.values()
+    ]
+    inputs = [
+        n.Input(name=stand_in, shape=graph.shapes[name], spikes=True) for name, stand_in in stand_ins.items()
+    ]
     return [*graph.inputs, *inputs, *(node for node in nodes if not isinstance(node, n.Input))], stand_ins
 
 
@@ -55,7 +59,10 @@ def _near(node: n.Neuron, shape: n.Shape, cells: np.ndarray, charge: np.ndarray)
 def compare(graph: Graph, sample: Frames, given: Mapping[str, Sparse]) -> Comparison:
     """`given` holds what the source's neurons emitted on `sample`."""
     nodes, stand_ins = _forced(graph, given)
-    inputs, simulator = (sample, *given.values()), Simulator(Graph(nodes, [*given, *(stand_ins.get(x, x) for x in graph.outputs)]))
+    inputs, simulator = (
+        (sample, *given.values()),
+        Simulator(Graph(nodes, [*given, *(stand_ins.get(x, x) for x in graph.outputs)])),
+    )
     outputs, table = simulator.run(*inputs)
     layers, probes, firsts = {}, [], {}
     for (name, theirs), ours in zip(given.items(), outputs, strict=False):

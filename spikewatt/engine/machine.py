@@ -119,7 +119,9 @@ class Machine:
                 self._give(events, Sparse.of(frames if length == steps else frames[base : base + length]))
             program.execute(self._address, len(code.groups), base, length, steps)
             for name, own in columns.items():
-                table[base : base + length, own] = self.memory[code.tallies[name]].reshape(code.chunk, -1)[:length]
+                table[base : base + length, own] = self.memory[code.tallies[name]].reshape(code.chunk, -1)[
+                    :length
+                ]
             for part, events, shape in zip(parts, code.outputs, code.shapes, strict=True):
                 part.append(self._take(events, shape, length))
         return [Sparse.joined(part) for part in parts]

@@ -88,7 +88,9 @@ class Plan:
                 source, out = code.dense(reads[0]), Dense(reads[0].grid)
                 size, how = out.buffer.per_step, memory.REDUCTIONS.index(node.how)
                 kept = Buffer(np.float32, fixed=size)
-                operation = memory.OVER_TIME(source=source.buffer, out=out.buffer, kept=kept, size=size, how=how)
+                operation = memory.OVER_TIME(
+                    source=source.buffer, out=out.buffer, kept=kept, size=size, how=how
+                )
                 code.emit(operation, [source], out)
                 return out
         raise UserError(f"The simulator cannot run layer {node.name!r} ({node.kind}).")

@@ -45,7 +45,9 @@ class Job:
     def of(cls, graph: Graph, samples: Samples, notes: Sequence[str] = ()) -> "Job":
         """A final reduction over time is left to the readout, which then has an answer for every step."""
         last = graph.nodes[graph.outputs[0]]
-        if isinstance(last, n.OverTime) and not any(_late(node) for node in graph.nodes.values() if node is not last):
+        if isinstance(last, n.OverTime) and not any(
+            _late(node) for node in graph.nodes.values() if node is not last
+        ):
             steps = Graph([node for node in graph.nodes.values() if node is not last], last.inputs)
             return cls(Simulator(steps), samples, notes, graph=graph, readout=last.how)
         return cls(Simulator(graph), samples, notes, graph=graph)
@@ -68,7 +70,9 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run(job: Job, readout: str = "sum", threads: int | None = None, done: Callable[[], None] = lambda: None) -> Counts:
+def run(
+    job: Job, readout: str = "sum", threads: int | None = None, done: Callable[[], None] = lambda: None
+) -> Counts:
     """`done` is called after each sample."""
     samples, executor = job.samples, job.executor
     counts, waiting = Counts(executor.layers, len(samples)), enumerate(samples)
@@ -89,7 +93,9 @@ def run(job: Job, readout: str = "sum", threads: int | None = None, done: Callab
                 classes = answers(outputs[0], job.readout or readout)
                 with writing:
                     totals = counts.record(place, table, classes)
-                    counts.seconds[place] = len(table) * (samples.frame_s or 0) or getattr(frames, "seconds", 0)
+                    counts.seconds[place] = len(table) * (samples.frame_s or 0) or getattr(
+                        frames, "seconds", 0
+                    )
                     if not place:
                         counts.about = About(classes=dense(outputs[0][:1]).size)
                     done()

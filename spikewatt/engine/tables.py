@@ -129,7 +129,9 @@ def _neuron(node: n.Neuron, p: dict[str, np.ndarray], given: Sum) -> tuple[int, 
 def parameters(node: n.Node | None, shape: n.Shape, given: Sum) -> dict[str, Any]:
     """A LAYER's traits and parameters. Without a neuron or a ReLU, it passes the sum on as it is."""
     grid = given.grid
-    numbers = {name: x for name, x in vars(node).items() if not isinstance(x, str | tuple | None)} if node else {}
+    numbers = (
+        {name: x for name, x in vars(node).items() if not isinstance(x, str | tuple | None)} if node else {}
+    )
     own = {name: on_grid(x, shape, grid) for name, x in numbers.items()}
     values: dict[str, Any]
     if isinstance(node, n.Neuron):

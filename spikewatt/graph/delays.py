@@ -20,14 +20,18 @@ def delayed(graph: Graph, source: str | n.Linear, steps: np.ndarray | int) -> st
     limits.check("Steps of delay", np.max(steps), limits.DELAY, "Check the model file, and --dt.")
     if np.ptp(steps) == 0:
         return _late(graph, source if isinstance(source, str) else graph.add(source), int(np.max(steps)))
-    name, shape = (source, graph.shapes[source]) if isinstance(source, str) else (source.name, source.weight.shape[:1])
+    name, shape = (
+        (source, graph.shapes[source]) if isinstance(source, str) else (source.name, source.weight.shape[:1])
+    )
     each, parts = np.broadcast_to(steps, shape).ravel(), []
     for length in np.unique(each):
         rows = np.flatnonzero(each == length)
         if isinstance(source, str):
             part: n.Node = n.Gather(name=f"{name}:part", inputs=(source,), index=rows)
         else:
-            part = replace(source, weight=source.weight[rows], bias=None if source.bias is None else source.bias[rows])
+            part = replace(
+                source, weight=source.weight[rows], bias=None if source.bias is None else source.bias[rows]
+            )
         parts.append(_late(graph, graph.add(part), int(length)))
     joined = graph.add(n.Concat(name=f"{name}:parts", inputs=tuple(parts)))
     index = np.argsort(np.argsort(each, kind="stable")).reshape(shape)

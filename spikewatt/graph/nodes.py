@@ -297,9 +297,9 @@ class Neuron(Node):
 class LoihiNeuron(Node):
     """Loihi's integer neuron, as Lava's fixed-point model runs it. trunc rounds toward zero:
 
-        u = trunc(u × current_keep / 4096) + 64 × x, wrapped into 24 bits
-        v = trunc(v × voltage_keep / 4096) + u + bias, saturated at 24 bits
-        s = v > threshold, and then v = 0
+    u = trunc(u × current_keep / 4096) + 64 × x, wrapped into 24 bits
+    v = trunc(v × voltage_keep / 4096) + u + bias, saturated at 24 bits
+    s = v > threshold, and then v = 0
     """
 
     kind = "loihi-neuron"

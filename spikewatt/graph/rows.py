@@ -20,7 +20,9 @@ def weight_bits(weight: np.ndarray) -> int | None:
     """The signed bits that hold the weights exactly, as multiples of one step."""
     sizes = np.abs(weight.ravel())
     levels = np.unique(sizes[:_GLANCE])
-    if len(levels) > 1 and levels[-1] > 2**_MOST_BITS * np.diff(levels).min():  # a glance rules out most floats
+    if (
+        len(levels) > 1 and levels[-1] > 2**_MOST_BITS * np.diff(levels).min()
+    ):  # a glance rules out most floats
         return None
     levels = np.unique(sizes[sizes > 0]).astype(np.float64)
     if not len(levels):
@@ -71,7 +73,9 @@ def _synapses(graph: Graph, node: n.Synapses, signal: object) -> Layer:
     weight = np.broadcast_to(node.weight, shape) if isinstance(node, n.OneToOne) else node.weight
     dense = connections = math.prod(shape) * node.fan_in
     if isinstance(node, n.Conv):
-        taps = (int(window.inside(length).sum()) for window, length in zip(node.windows, given[1:], strict=True))
+        taps = (
+            int(window.inside(length).sum()) for window, length in zip(node.windows, given[1:], strict=True)
+        )
         connections = math.prod(weight.shape[:2]) * math.prod(taps)
     return Layer(
         node.name,
@@ -98,7 +102,9 @@ def layers(graph: Graph) -> list[Layer]:
             rows[name] = _synapses(graph, node, signals[node.inputs[0]])
         elif isinstance(node, n.AnyNeuron) and node.emits == "output":
             shape, stateful = graph.shapes[name], node.family != "threshold"
-            rows[name] = Layer(name, node.family, math.prod(shape), stateful=stateful, shape=shape, traits=traits(node))
+            rows[name] = Layer(
+                name, node.family, math.prod(shape), stateful=stateful, shape=shape, traits=traits(node)
+            )
 
     def look(name: str) -> tuple[str | Stage | None, Sequence[str]]:
         node = graph.nodes[name]
@@ -107,7 +113,9 @@ def layers(graph: Graph) -> list[Layer]:
         if isinstance(node, n.AnyNeuron):  # a probe
             return name.rpartition(":")[0], ()
         if isinstance(node, n.Pool):
-            return pool_stage(node, *(math.prod(graph.shapes[x]) for x in (node.inputs[0], name))), node.inputs
+            return pool_stage(
+                node, *(math.prod(graph.shapes[x]) for x in (node.inputs[0], name))
+            ), node.inputs
         return Stage("relu") if isinstance(node, n.ReLU) else None, node.inputs
 
     return [wired(row, graph.nodes[name].inputs, look) for name, row in rows.items()]

@@ -19,13 +19,24 @@ import torch
 from spikewatt import callables, limits
 from spikewatt.errors import UserError, blame, brief
 
-_WRAPPERS = ("state_dict", "model_state_dict", "net", "model", "network", "model_state", "net_state_dict", "weights")
+_WRAPPERS = (
+    "state_dict",
+    "model_state_dict",
+    "net",
+    "model",
+    "network",
+    "model_state",
+    "net_state_dict",
+    "weights",
+)
 _NUMPY = (np._core.multiarray.scalar, np._core.multiarray._reconstruct)  # type: ignore[attr-defined]
 # Plain data that training scripts save beside their weights.
 _HARMLESS: list[Any] = [
     *(argparse.Namespace, types.SimpleNamespace, pathlib.PosixPath, collections.defaultdict),
     *(dict, list, int, float, range, torch.torch_version.TorchVersion, np.dtype, np.ndarray, *_NUMPY),
-    *((function, f"numpy.core.multiarray.{function.__name__}") for function in _NUMPY),  # as NumPy 1 named them
+    *(
+        (function, f"numpy.core.multiarray.{function.__name__}") for function in _NUMPY
+    ),  # as NumPy 1 named them
     *(type(np.dtype(code)) for code in "?bhilBHILefd"),
 ]
 
@@ -62,18 +73,26 @@ def read(path: Path, trust: bool, homes: Sequence[str] = ()) -> Any:
             limits.check(f"Bytes in {path}", path.stat().st_size, limits.MODEL_BYTES)
             return load_file(path)
     if not start.startswith((b"PK", b"\x80")):
-        raise UserError(f"{path} is no model file. Give a torch checkpoint, safetensors, NIR or Lava-DL's network.net.")
+        raise UserError(
+            f"{path} is no model file. Give a torch checkpoint, safetensors, NIR or Lava-DL's network.net."
+        )
     with damaged, warnings.catch_warnings(action="ignore"):
         if start.startswith(b"PK"):
             if not zipfile.is_zipfile(path):
                 raise UserError(f"{path} is cut short, as after a broken download. Copy it again.")
             with zipfile.ZipFile(path) as archive:
                 members = {Path(x.filename).name for x in archive.infolist()}
-                limits.check(f"Bytes in {path}", sum(x.file_size for x in archive.infolist()), limits.MODEL_BYTES)
+                limits.check(
+                    f"Bytes in {path}", sum(x.file_size for x in archive.infolist()), limits.MODEL_BYTES
+                )
             if "constants.pkl" in members:
-                raise UserError(f"{path} is TorchScript, which hides its operations. Save the state dict instead.")
+                raise UserError(
+                    f"{path} is TorchScript, which hides its operations. Save the state dict instead."
+                )
             if "data.pkl" not in members:
-                raise UserError(f"{path} is an archive, but no checkpoint. If it is the data, give it with --data.")
+                raise UserError(
+                    f"{path} is an archive, but no checkpoint. If it is the data, give it with --data."
+                )
         if trust:
             return _trusted(path, homes)
         try:
@@ -81,8 +100,14 @@ def read(path: Path, trust: bool, homes: Sequence[str] = ()) -> Any:
                 return torch.load(path, "cpu", weights_only=True)
         except pickle.UnpicklingError as error:
             named = re.search(r"GLOBAL ([\w.]+)", str(error))
-            what = f"pickled code ({named[1]})" if named else f"more than plain weights ({brief(error.__context__ or error)})"
-            raise UserError(f"{path} holds {what}. Add --trust if you trust the file: opening it may run code.") from None
+            what = (
+                f"pickled code ({named[1]})"
+                if named
+                else f"more than plain weights ({brief(error.__context__ or error)})"
+            )
+            raise UserError(
+                f"{path} holds {what}. Add --trust if you trust the file: opening it may run code."
+            ) from None
 
 
 def _is_weights(item: Any) -> bool:

@@ -20,7 +20,9 @@ def _fits(given: n.Shape, wanted: n.Shape) -> bool:
 
 
 def with_input(graph: Graph, spikes: bool) -> Graph:
-    nodes = (replace(node, spikes=spikes) if isinstance(node, n.Input) else node for node in graph.nodes.values())
+    nodes = (
+        replace(node, spikes=spikes) if isinstance(node, n.Input) else node for node in graph.nodes.values()
+    )
     return Graph(nodes, graph.outputs)
 
 
@@ -29,13 +31,17 @@ def prepare(graph: Graph, samples: Samples, notes: Sequence[str]) -> Job:
     integer = any(isinstance(node, n.LoihiNeuron) for node in graph.nodes.values())
     stateful = any(isinstance(node, n.AnyNeuron | n.Delay) for node in graph.nodes.values())
     if integer and samples.shape == shape[::-1] != shape:
-        samples = replace(samples.mapped(lambda _, x: dense(x).transpose(0, *range(len(shape), 0, -1))), shape=shape)
+        samples = replace(
+            samples.mapped(lambda _, x: dense(x).transpose(0, *range(len(shape), 0, -1))), shape=shape
+        )
         notes = [*notes, "frames read in Lava's order: x, y, channel"]
     if samples.form == "array" and not _fits(samples.shape, shape) and not samples.ragged:
         stills = samples.as_stills()
         samples = stills if _fits(stills.shape, shape) else samples
     if not _fits(samples.shape, shape):
-        raise UserError(f"The model takes frames of {list(shape)}, and {name} holds {list(samples.shape)}. Check the data.")
+        raise UserError(
+            f"The model takes frames of {list(shape)}, and {name} holds {list(samples.shape)}. Check the data."
+        )
     if samples.form == "still" and stateful:
         raise UserError(f"The model runs over time, and {name} holds still images. Add --encode and --steps.")
     if samples.form == "repeated" and not stateful:  # counting rule 8
@@ -44,7 +50,9 @@ def prepare(graph: Graph, samples: Samples, notes: Sequence[str]) -> Job:
     def whole(index: int, frames: Frames) -> Frames:
         values = frames.values if isinstance(frames, Sparse) else frames
         if values.dtype.kind == "f" and (values != np.rint(values)).any():
-            raise UserError(f"Sample {index} of {name} has fractions, and Loihi takes integers. Scale and round it.")
+            raise UserError(
+                f"Sample {index} of {name} has fractions, and Loihi takes integers. Scale and round it."
+            )
         return frames
 
     samples = samples.reshaped(shape)

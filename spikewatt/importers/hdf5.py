@@ -32,7 +32,9 @@ def read(path: Path) -> dict[str, Any]:
                 limits.check(f"Bytes that {path} declares", declared, limits.MODEL_BYTES // 4)
                 found[key] = item
             else:
-                raise UserError(f"{key!r} in {path} is a link to elsewhere. Save the model as one plain file.")
+                raise UserError(
+                    f"{key!r} in {path} is a link to elsewhere. Save the model as one plain file."
+                )
         return found
 
     def loaded(tree: dict[str, Any]) -> dict[str, Any]:

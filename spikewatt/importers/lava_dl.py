@@ -20,9 +20,13 @@ def _neuron(graph: Graph, name: str, layer: Tree, source: str) -> str:
     kind = text(neuron["type"])
     if kind not in ("LOIHI", "CUBA") or np.any(neuron.get("gradedSpike", False)):
         word = "sigma-delta" if kind == "SDNN" else f"graded {kind}" if kind in ("LOIHI", "CUBA") else kind
-        raise UserError(f"Layer {name!r} has {word} neurons, which spikewatt cannot run. Give a LIF or CUBA network.")
+        raise UserError(
+            f"Layer {name!r} has {word} neurons, which spikewatt cannot run. Give a LIF or CUBA network."
+        )
     if np.any(neuron.get("refDelay", 1) > 1) or np.any(neuron.get("wgtExp", 0)):
-        raise UserError(f"Layer {name!r} has a refractory delay or a weight exponent, which spikewatt cannot run.")
+        raise UserError(
+            f"Layer {name!r} has a refractory delay or a weight exponent, which spikewatt cannot run."
+        )
 
     def each(value: Any) -> n.Parameter:
         array = np.asarray(value, np.float64)
@@ -43,15 +47,20 @@ def _neuron(graph: Graph, name: str, layer: Tree, source: str) -> str:
 def _connection(graph: Graph, name: str, layer: Tree, source: str) -> str:
     weight, steps = np.asarray(layer["weight"], np.float32), np.asarray(layer.get("delay", 0)).astype(int) + 1
     if (weight != np.rint(weight)).any():
-        raise UserError(f"Layer {name!r} has weights that are no integers. Export it with Lava-DL's export_hdf5.")
+        raise UserError(
+            f"Layer {name!r} has weights that are no integers. Export it with Lava-DL's export_hdf5."
+        )
     if text(layer["type"]) == "dense":
         flat = graph.reshaped(source, (math.prod(graph.shapes[source]),))
         return delayed(graph, n.Linear(name=name, inputs=(flat,), weight=np.atleast_2d(weight)), steps)
     given = weight.shape[2:], layer["stride"], layer["padding"], layer["dilation"]
     windows = tuple(
-        n.Window(k, s, (p, p), d) for k, s, p, d in zip(*(np.broadcast_to(x, 2).tolist() for x in given), strict=True)
+        n.Window(k, s, (p, p), d)
+        for k, s, p, d in zip(*(np.broadcast_to(x, 2).tolist() for x in given), strict=True)
     )
-    conv = graph.add(n.Conv(name=name, inputs=(source,), weight=weight, windows=windows, groups=int(layer["groups"])))
+    conv = graph.add(
+        n.Conv(name=name, inputs=(source,), weight=weight, windows=windows, groups=int(layer["groups"]))
+    )
     return delayed(graph, conv, steps.reshape(-1, 1, 1))
 
 
@@ -59,7 +68,9 @@ def _input_shape(first: Tree) -> n.Shape:
     if text(first["type"]) == "dense":
         return (np.shape(first["weight"])[-1],)
     if text(first["type"]) != "input":
-        raise UserError("The network starts with no input layer, so its input's shape is unknown. Export it with one.")
+        raise UserError(
+            "The network starts with no input layer, so its input's shape is unknown. Export it with one."
+        )
     shape = tuple(int(size) for size in np.ravel(first["shape"]))
     return (max(shape),) if math.prod(shape) == max(shape) else shape
 
@@ -77,5 +88,7 @@ def convert(tree: Tree) -> tuple[Graph, list[str]]:
             last = _neuron(graph, name, layer, last)
             notes.append("the data is the bias of the input neurons")
         elif kind not in ("input", "flatten"):
-            raise UserError(f"Layer {name!r} is of the kind {kind!r}, which Lava does not run. Export it without.")
+            raise UserError(
+                f"Layer {name!r} is of the kind {kind!r}, which Lava does not run. Export it without."
+            )
     return Graph(graph.nodes.values(), [last]), notes

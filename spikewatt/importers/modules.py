@@ -47,9 +47,13 @@ def _check_counts(fit: Fit, found: alike.Comparison) -> None:
                 if field in _COMPARED[layer.reads]:
                     totals[layer.row, field, layer.reads if field != "runs" else None][side] += total
     for (name, field, reads), (theirs, mine) in totals.items():
-        slack = (_ROUNDING * theirs + max(x.dense_macs // max(x.inputs, 1) for x in layers) * 4) * (reads == "analog")
+        slack = (_ROUNDING * theirs + max(x.dense_macs // max(x.inputs, 1) for x in layers) * 4) * (
+            reads == "analog"
+        )
         if abs(theirs - mine) > slack:
-            raise Inexpressible(f"the graph counted {name!r} differently ({field}: {mine:,} against {theirs:,})")
+            raise Inexpressible(
+                f"the graph counted {name!r} differently ({field}: {mine:,} against {theirs:,})"
+            )
 
 
 def _checked_graph(subject: Subject, fit: Fit, output: np.ndarray, any_length: bool) -> Graph:
@@ -84,25 +88,43 @@ def _checked_graph(subject: Subject, fit: Fit, output: np.ndarray, any_length: b
 
 
 def prepare(
-    module: nn.Module, samples: Samples, layout: str | None, neurons: Sequence[str], seed: int, executor: str | None = None
+    module: nn.Module,
+    samples: Samples,
+    layout: str | None,
+    neurons: Sequence[str],
+    seed: int,
+    executor: str | None = None,
 ) -> Job:
     with one_thread():
         subject = Subject(module, neurons)
         for name, x in subject.module.state_dict().items():
-            if isinstance(x, Tensor) and not nn.parameter.is_lazy(x) and (x.isnan().any() or (x.ndim > 1 and x.isinf().any())):
-                raise UserError(f"{name!r} holds NaN or infinity. Use a checkpoint from before training diverged.")
+            if (
+                isinstance(x, Tensor)
+                and not nn.parameter.is_lazy(x)
+                and (x.isnan().any() or (x.ndim > 1 and x.isinf().any()))
+            ):
+                raise UserError(
+                    f"{name!r} holds NaN or infinity. Use a checkpoint from before training diverged."
+                )
         fit = layouts.find(subject, samples, layout)
         output, samples, steps = layouts.settle_outputs(fit.trace), fit.samples, fit.trace.steps
         if not rows(fit.trace):
-            raise UserError("The model ran no weights and no neurons, so there is nothing to count. Check --arch.")
-        notes = [layouts.WORDS[fit.layout] + f" and repeats it for {steps} steps" * (fit.layout == "static" and steps > 1)]
+            raise UserError(
+                "The model ran no weights and no neurons, so there is nothing to count. Check --arch."
+            )
+        notes = [
+            layouts.WORDS[fit.layout]
+            + f" and repeats it for {steps} steps" * (fit.layout == "static" and steps > 1)
+        ]
         try:
             if executor == "torch":
                 raise Inexpressible("it was asked for")
             graph = _checked_graph(subject, fit, output, samples.ragged)
         except Inexpressible as reason:
             if executor == "events":
-                raise UserError(f"The simulator cannot run this model: {reason}. Leave out --executor.") from None
+                raise UserError(
+                    f"The simulator cannot run this model: {reason}. Leave out --executor."
+                ) from None
             return Job(TorchExecutor(subject, fit, seed), samples, notes, str(reason), around=one_thread)
     if fit.layout == "static":
         samples = samples.mapped(lambda _, x: np.broadcast_to(dense(x), (steps, *samples.shape)))

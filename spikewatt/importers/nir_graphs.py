@@ -38,10 +38,14 @@ def _flattened(tree: Tree, prefix: str = "") -> tuple[dict[str, Tree], list[Edge
 
     def end(name: str, side: int) -> str:
         if name in ports and len(ports[name][side]) != 1:
-            raise UserError(f"The subgraph {prefix + name!r} has no single input and output. Name one in each edge.")
+            raise UserError(
+                f"The subgraph {prefix + name!r} has no single input and output. Name one in each edge."
+            )
         found = ports[name][side][0] if name in ports else prefix + name
         if found not in nodes:
-            raise UserError(f"An edge names the node {found!r}, which the graph lacks. Export the model again.")
+            raise UserError(
+                f"An edge names the node {found!r}, which the graph lacks. Export the model again."
+            )
         return found
 
     edges += [(end(text(source), 1), end(text(target), 0)) for source, target in tree["edges"]]
@@ -53,11 +57,15 @@ def _step(tree: Tree, nodes: dict[str, Tree], given: float | None) -> tuple[floa
     holders = [holder.get("metadata", {}) for holder in (tree, *nodes.values())]
     recorded = {float(np.ravel(holder["dt"])[0]) for holder in holders if "dt" in holder}
     if len(recorded) > 1 or (recorded and given and not math.isclose(given, min(recorded), rel_tol=1e-6)):
-        raise UserError(f"The file records dt = {' and '.join(map(str, recorded))} s. Leave out --dt, or export again.")
+        raise UserError(
+            f"The file records dt = {' and '.join(map(str, recorded))} s. Leave out --dt, or export again."
+        )
     if dt := (recorded.pop() if recorded else given):
         return dt, f"run at dt = {dt:g} s"
     if timed := [name for name, node in nodes.items() if node["type"] in _TIMED]:
-        raise UserError(f"Node {timed[0]!r} has time constants, and the file records no time step. Give --dt SECONDS.")
+        raise UserError(
+            f"Node {timed[0]!r} has time constants, and the file records no time step. Give --dt SECONDS."
+        )
     return 1.0, "only IF neurons, run at dt = 1"
 
 
@@ -70,20 +78,37 @@ def _numbers(value: Any, shape: n.Shape) -> n.Parameter:
 
 def _neuron(name: str, node: Tree, shape: n.Shape, dt: float) -> n.Neuron:
     kind = node["type"]
-    p: dict[str, Any] = {key: _numbers(x, shape) for key, x in node.items() if key not in ("type", "metadata")}
+    p: dict[str, Any] = {
+        key: _numbers(x, shape) for key, x in node.items() if key not in ("type", "metadata")
+    }
     if kind == "Threshold":
         return n.Neuron(decay=0.0, threshold=p["threshold"], fire="gt", reset="none")
     fields: dict[str, Any] = {"gain": p["r"] * dt, "fire": "none", "reset": "none"}
     for key in {"tau", "tau_mem", "tau_syn"} & set(p):
         if np.min(p[key]) < dt * (1 - 1e-6):
-            raise UserError(f"Node {name!r} has {key} = {np.min(p[key]):g} s, shorter than dt = {dt:g} s. Check --dt.")
+            raise UserError(
+                f"Node {name!r} has {key} = {np.min(p[key]):g} s, shorter than dt = {dt:g} s. Check --dt."
+            )
     if kind not in ("IF", "I"):
         rate = dt / p["tau_mem" if "tau_mem" in p else "tau"]
-        fields |= {"decay": 1 - rate, "gain": p["r"] * rate, "leak": p["v_leak"] * rate, "v_start": p["v_leak"]}
+        fields |= {
+            "decay": 1 - rate,
+            "gain": p["r"] * rate,
+            "leak": p["v_leak"] * rate,
+            "v_start": p["v_leak"],
+        }
     if kind.startswith("Cuba"):
-        fields |= {"current_decay": 1 - dt / p["tau_syn"], "gain": fields["gain"] * p.get("w_in", 1) * dt / p["tau_syn"]}
+        fields |= {
+            "current_decay": 1 - dt / p["tau_syn"],
+            "gain": fields["gain"] * p.get("w_in", 1) * dt / p["tau_syn"],
+        }
     if kind.endswith("F"):
-        fields |= {"fire": "gt", "reset": "value", "threshold": p["v_threshold"], "v_reset": p.get("v_reset", 0.0)}
+        fields |= {
+            "fire": "gt",
+            "reset": "value",
+            "threshold": p["v_threshold"],
+            "v_reset": p.get("v_reset", 0.0),
+        }
     return n.Neuron(**fields)
 
 
@@ -129,10 +154,14 @@ class _Builder:
             except CycleError as error:
                 cycle = list(zip(error.args[1], error.args[1][1:], strict=False))
                 waits = [b for _, b in cycle if self.nodes[b]["type"] == "Delay" and self.steps(b).min() > 0]
-                latest = max(cycle, key=lambda edge: (self.nodes[edge[0]]["type"] in _NEURONS, place[edge[0]]))
+                latest = max(
+                    cycle, key=lambda edge: (self.nodes[edge[0]]["type"] in _NEURONS, place[edge[0]])
+                )
                 cuts |= {(x, waits[0]) for x in self.sources[waits[0]]} if waits else {latest}
 
-    def build(self, order: list[str], cuts: set[Edge], shapes: dict[str, n.Shape]) -> tuple[Graph, dict[str, str]]:
+    def build(
+        self, order: list[str], cuts: set[Edge], shapes: dict[str, n.Shape]
+    ) -> tuple[Graph, dict[str, str]]:
         """Without `shapes`, edges from nodes not yet built are left out: that pass only finds the shapes."""
         graph, names, late, self.absorbed = Graph(), dict[str, str](), {}, set[str]()
         for name in order:
@@ -164,19 +193,32 @@ class _Builder:
             weight = np.asarray(node["weight"], np.float32)
             bias = np.asarray(node["bias"], np.float32).ravel() if "bias" in node else None
             if kind.startswith("Conv"):
-                windows, groups = _windows(node, weight.shape[2:], weight.ndim - 2), int(node.get("groups", 1))
+                windows, groups = (
+                    _windows(node, weight.shape[2:], weight.ndim - 2),
+                    int(node.get("groups", 1)),
+                )
                 made = n.Conv(weight=weight, bias=bias, windows=windows, groups=groups)
-                source = graph.reshaped(source, shape[-1 - len(windows) :]) if len(shape) > len(windows) else source
+                source = (
+                    graph.reshaped(source, shape[-1 - len(windows) :])
+                    if len(shape) > len(windows)
+                    else source
+                )
             else:
                 made = n.Linear(name=name, weight=weight, bias=bias)
                 source = graph.reshaped(source, (math.prod(shape),))
                 made, after = replace(made, inputs=(source,)), self.targets[name]
-                waits = len(after) == 1 and self.nodes[after[0]]["type"] == "Delay" and self.sources[after[0]] == [name]
+                waits = (
+                    len(after) == 1
+                    and self.nodes[after[0]]["type"] == "Delay"
+                    and self.sources[after[0]] == [name]
+                )
                 if waits and bias is None:
                     self.absorbed.add(after[0])
                     return delayed(graph, made, self.steps(after[0]) - ((name, after[0]) in cuts))
         elif kind in ("SumPool2d", "AvgPool2d"):
-            made = n.Pool(mode="sum" if kind[0] == "S" else "avg", windows=_windows(node, node["kernel_size"], 2))
+            made = n.Pool(
+                mode="sum" if kind[0] == "S" else "avg", windows=_windows(node, node["kernel_size"], 2)
+            )
         elif kind == "Flatten":
             first, last = int(node["start_dim"]) % len(shape), int(node["end_dim"]) % len(shape)
             made = n.Reshape(shape=(*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]))
@@ -185,7 +227,9 @@ class _Builder:
         elif kind in _NEURONS:
             made = _neuron(name, node, shape, self.dt)
         else:
-            raise UserError(f"Node {name!r} is a {kind}, which spikewatt cannot run. Export the model without it.")
+            raise UserError(
+                f"Node {name!r} is a {kind}, which spikewatt cannot run. Export the model without it."
+            )
         return graph.add(replace(made, name=name, inputs=(source,)))
 
 
@@ -195,13 +239,19 @@ def convert(tree: Tree, dt: float | None) -> tuple[Graph, list[str]]:
     nodes, edges, inputs, outputs = _flattened(tree)
     limits.check("Nodes in the NIR graph", len(nodes), limits.NODES)
     if len(inputs) != 1 or not outputs:
-        raise UserError(f"The NIR graph has {len(inputs)} inputs and {len(outputs)} outputs. Give it one of each.")
+        raise UserError(
+            f"The NIR graph has {len(inputs)} inputs and {len(outputs)} outputs. Give it one of each."
+        )
     step, note = _step(tree, nodes, dt)
     builder = _Builder(nodes, edges, step)
     order = builder.reached(inputs[0])
     if apart := set(nodes) - set(order):
-        raise UserError(f"The input never reaches node {min(apart)!r}. Connect it, or export the model without it.")
+        raise UserError(
+            f"The input never reaches node {min(apart)!r}. Connect it, or export the model without it."
+        )
     graph, names = builder.build(order, set(), {})
-    graph, names = builder.build(*builder.cut(order), {name: graph.shapes[own] for name, own in names.items()})
+    graph, names = builder.build(
+        *builder.cut(order), {name: graph.shapes[own] for name, own in names.items()}
+    )
     notes = [note, *[f"{outputs[0]!r} taken as the output"] * (len(outputs) > 1)]
     return Graph(graph.nodes.values(), [names[outputs[0]]]), notes

@@ -63,7 +63,9 @@ class Model:
     @property
     def parameters(self) -> int:
         if not isinstance(self.network, Graph):
-            return sum(x.numel() for x in self.network.parameters() if type(x).__name__ != "UninitializedParameter")
+            return sum(
+                x.numel() for x in self.network.parameters() if type(x).__name__ != "UninitializedParameter"
+            )
         synapses = [node for node in self.network.nodes.values() if isinstance(node, n.Synapses)]
         return sum(node.weight.size + (0 if node.bias is None else node.bias.size) for node in synapses)
 
@@ -71,7 +73,9 @@ class Model:
         """Our own checkpoints know how their data set was binned."""
         if not self.card or given.steps or given.frame_ms:
             return given
-        return replace(given, steps=self.card.steps, frame_ms=self.card.frame_ms, bin=given.bin or self.card.bin)
+        return replace(
+            given, steps=self.card.steps, frame_ms=self.card.frame_ms, bin=given.bin or self.card.bin
+        )
 
     def job(self, samples: Samples, seed: int = 0) -> Job:
         if isinstance(self.network, Graph):
@@ -87,7 +91,9 @@ def _from_hdf5(path: Path, options: ModelOptions) -> tuple[Graph, list[str]]:
     from spikewatt.importers import hdf5, lava_dl, nir_graphs
 
     if options.arch or options.layout or options.neurons or options.executor == "torch":
-        raise UserError(f"{path} describes itself. --arch, --layout, --neuron and --executor are for torch models.")
+        raise UserError(
+            f"{path} describes itself. --arch, --layout, --neuron and --executor are for torch models."
+        )
     with blame(f"{path} is not a sound NIR or Lava-DL network", "Export it again."):
         tree = hdf5.read(path)
         if "node" in tree:
@@ -106,7 +112,9 @@ def _built(arch: Any, arguments: Mapping[str, Any], weights: dict[str, Any]) -> 
         choice("--arch", arch, (*builtin.ARCHITECTURES, "FILE.py:callable", "module:callable"))
     try:
         if arch in builtin.ARCHITECTURES:
-            own = next((x for x in unprefixed(weights) if not any(key.startswith("module.") for key in x)), weights)
+            own = next(
+                (x for x in unprefixed(weights) if not any(key.startswith("module.") for key in x)), weights
+            )
             module = builtin.build(arch, own, **arguments)
         else:
             module = (callables.load(arch) if isinstance(arch, str) else arch)(**arguments)
@@ -125,8 +133,12 @@ def _built(arch: Any, arguments: Mapping[str, Any], weights: dict[str, Any]) -> 
 def _needs_arch(path: Path, saved: dict[str, Any]) -> UserError:
     from spikewatt.importers import weights
 
-    fitting = [name for name in builtin.ARCHITECTURES if not weights.faults(_built(name, {}, saved), saved)[2]]
-    hint = f"Its keys fit --arch {' and --arch '.join(fitting)}" if fitting else "Give --arch FILE.py:callable"
+    fitting = [
+        name for name in builtin.ARCHITECTURES if not weights.faults(_built(name, {}, saved), saved)[2]
+    ]
+    hint = (
+        f"Its keys fit --arch {' and --arch '.join(fitting)}" if fitting else "Give --arch FILE.py:callable"
+    )
     return UserError(f"{path} holds weights, which do not say what the neurons are. {hint}.")
 
 
@@ -154,7 +166,9 @@ def open_model(given: Any, options: ModelOptions) -> Model:
     if isinstance(given, Graph) or hasattr(given, "named_modules"):
         return Model(type(given).__name__, given, options)
     if not isinstance(given, str | Path):
-        raise UserError(f"The model is a {type(given).__name__}. Give a torch module, or the path of a model file.")
+        raise UserError(
+            f"The model is a {type(given).__name__}. Give a torch module, or the path of a model file."
+        )
     path = Path(given).expanduser()
     if not path.exists() and given in builtin.ARCHITECTURES:
         return Model(str(given), _built(given, options.arch_args, {}), options, ["untrained"], trained=False)

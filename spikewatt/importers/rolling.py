@@ -60,7 +60,9 @@ class Roller:
             raise Inexpressible(f"a hand-written neuron ({calls[0].where})")
         for chain in self.trace.chains:
             if chain_steps(chain) != self.steps or (len(chain) > 1 and chain[0].steps):
-                raise Inexpressible(f"the neuron {chain[0].scope!r} runs {chain_steps(chain)} of {self.steps} steps")
+                raise Inexpressible(
+                    f"the neuron {chain[0].scope!r} runs {chain_steps(chain)} of {self.steps} steps"
+                )
         try:
             with _deep():
                 self.neurons, self.roots = self._roll()
@@ -81,17 +83,23 @@ class Roller:
         for k in range(last - 1, self._longest_delay - 1, -1):
             for term, other in zip(terms, body(k), strict=True):
                 if term is not other:
-                    raise Inexpressible(f"the steps differ ahead of {term.node.name if term.node else 'the output'!r}")
+                    raise Inexpressible(
+                        f"the steps differ ahead of {term.node.name if term.node else 'the output'!r}"
+                    )
         out = terms.pop() if each_step else self.term(outputs[0], 0, last, final=True)
         out = self.terms.shaped(out, core(step_shape(outputs[0], self.steps)))
         inner = out.reads[0] if isinstance(out.node, n.Reshape) else out
         if not each_step and self.steps > 1:
             how = inner.node.how if isinstance(inner.node, n.OverTime) else "last"
-            source = self.terms.shaped(inner.reads[0], out.shape) if isinstance(inner.node, n.OverTime) else out
+            source = (
+                self.terms.shaped(inner.reads[0], out.shape) if isinstance(inner.node, n.OverTime) else out
+            )
             out = self.terms.of(n.OverTime(name="output", how=how), source)
         names = {call.row.name for call in self._reached if call.row}
         unused = {call.row.name: call for call in self.trace.calls if call.row and call.row.name not in names}
-        heads = [self.term(call.outputs[0], last, last, final=True) for call in unused.values() if not call.chain]
+        heads = [
+            self.term(call.outputs[0], last, last, final=True) for call in unused.values() if not call.chain
+        ]
         return terms, [out, *heads]
 
     def graph(self) -> tuple[Graph, dict[str, Sparse]]:
@@ -140,7 +148,11 @@ class Roller:
         if steps < 0:
             raise Inexpressible(f"a layer reads a later step of {name!r}")
         self._longest_delay = max(self._longest_delay, steps)
-        return self.terms.of(n.Delay(name=f"{name}:delay", shape=term.shape, steps=steps), term) if steps else term
+        return (
+            self.terms.of(n.Delay(name=f"{name}:delay", shape=term.shape, steps=steps), term)
+            if steps
+            else term
+        )
 
     def term(self, value: Value, t: int, k: int, final: bool = False) -> Term:
         """Step `t` of a value, as step `k` sees it. Only the `final` result may reduce over time."""
@@ -163,7 +175,9 @@ class Roller:
         if call.op in ops.RESHAPES:
             return self.term(call.inputs[0], t, k, final)
         if picks := self.fit.timeline.picks.get(value):
-            return self.words.moved(call, picks[t], [self.term(*part, k, final) for part in picks[t].parts], value)
+            return self.words.moved(
+                call, picks[t], [self.term(*part, k, final) for part in picks[t].parts], value
+            )
         if value.lost or value.index:
             origin = call
             while earlier := next((x.call for x in origin.inputs if x.lost), None):
@@ -198,7 +212,9 @@ class Roller:
         source = call.inputs[0]
         if not source.stride or time_axis(source, self.steps) not in axes:
             return self.words.reduced(call, self.term(source, t, k, final), axes)
-        total = final and self._over_time(call.op.replace("amax", "max"), [(source, t) for t in range(self.steps)])
+        total = final and self._over_time(
+            call.op.replace("amax", "max"), [(source, t) for t in range(self.steps)]
+        )
         if not total or not total.node:
             raise Inexpressible(f"{call.where} reduces over time")
         return self.terms.of(total.node, self.words.reduced(call, total.reads[0], axes))
@@ -206,7 +222,13 @@ class Roller:
     def _running_sum(self, value: Value | None) -> Term | None:
         """`total = total + y`, once in each step."""
         parts: list[tuple[Value, int]] = []
-        while value and value.call and value.call.op == "add" and not value.call.kwargs and len(parts) < self.steps:
+        while (
+            value
+            and value.call
+            and value.call.op == "add"
+            and not value.call.kwargs
+            and len(parts) < self.steps
+        ):
             if len(value.call.inputs) == 1:
                 start = next(x for x in value.call.args if x is not value.call.inputs[0])
                 if torch.as_tensor(start).any():

@@ -45,7 +45,10 @@ class Terms:
     def _key(self, value: Any) -> Any:
         if not isinstance(value, np.ndarray):
             return value
-        return self._digests.get(id(value)) or (value.shape, hashlib.sha1(np.ascontiguousarray(value).data).digest())
+        return self._digests.get(id(value)) or (
+            value.shape,
+            hashlib.sha1(np.ascontiguousarray(value).data).digest(),
+        )
 
     def of(self, node: n.Node, *reads: Term, still: bool = False) -> Term:
         key = (type(node), *map(self._key, vars(node).values()), *reads)
@@ -64,7 +67,9 @@ class Terms:
         return term if term.shape == (shape := tuple(shape)) else self.of(n.Reshape(shape=shape), term)
 
 
-def assemble(roots: list[Term], neurons: list[Term], bill: Callable[[Term], Any]) -> tuple[Graph, dict[Term, str]]:
+def assemble(
+    roots: list[Term], neurons: list[Term], bill: Callable[[Term], Any]
+) -> tuple[Graph, dict[Term, str]]:
     """The graph of `roots`, the first of which is its output. `neurons` holds each chain's own term."""
     graph, names = Graph(), dict[Term, str]()
     late: dict[str, Term] = {}
@@ -77,7 +82,10 @@ def assemble(roots: list[Term], neurons: list[Term], bill: Callable[[Term], Any]
             if node is None:
                 own = neurons[term.chain]
                 assert isinstance(own.node, n.Neuron)
-                node, reads = replace(own.node, name=f"{own.node.name}:{term.emits}", emits=term.emits), own.reads  # type: ignore[arg-type]
+                node, reads = (
+                    replace(own.node, name=f"{own.node.name}:{term.emits}", emits=term.emits),
+                    own.reads,
+                )  # type: ignore[arg-type]
             if isinstance(node, n.Synapses):
                 node = replace(node, billed=bill(term))
             if isinstance(node, n.Delay):

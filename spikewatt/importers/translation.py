@@ -20,7 +20,9 @@ Read = Callable[[Value], Term]
 
 def spread(constant: Any, over: n.Shape, shape: n.Shape, call: Call) -> n.Parameter:
     """A constant that broadcasts against a step of shape `over`, as a parameter of a node of `shape`."""
-    array = torch.as_tensor(constant, dtype=torch.float64).detach().numpy().clip(-1e38, 1e38)  # a threshold may be inf
+    array = (
+        torch.as_tensor(constant, dtype=torch.float64).detach().numpy().clip(-1e38, 1e38)
+    )  # a threshold may be inf
     if array.min() == array.max():
         return float(array.flat[0])
     try:
@@ -54,13 +56,19 @@ class Translator:
         scale, shift = (spread(x, over, term.shape, call) for x in (scale, shift))
         if np.all(np.equal(scale, 1)) and not np.any(shift):
             return term
-        return self.terms.of(n.Affine(name=self.name(call) + ":scale" * bool(call.row), scale=scale, shift=shift), term)
+        return self.terms.of(
+            n.Affine(name=self.name(call) + ":scale" * bool(call.row), scale=scale, shift=shift), term
+        )
 
     def added(self, call: Call, parts: list[Term]) -> Term:
         if len({part.size for part in parts}) > 1:
             raise Inexpressible(f"{call.where} broadcasts one input against another")
         shaped = [self.terms.shaped(part, parts[0].shape) for part in parts]
-        return self.terms.of(n.Add(name=f"{call.scope}:add".lstrip(":")), *shaped) if len(parts) > 1 else parts[0]
+        return (
+            self.terms.of(n.Add(name=f"{call.scope}:add".lstrip(":")), *shaped)
+            if len(parts) > 1
+            else parts[0]
+        )
 
     def moved(self, call: Call, pick: Pick, parts: list[Term], out: Value) -> Term:
         if not parts:
@@ -81,14 +89,20 @@ class Translator:
         window = math.prod(shape[axis] for axis in axes if axis < len(shape))
         if window == 1:
             return term
-        order = np.arange(term.size).reshape(shape).transpose(sorted(range(len(shape)), key=axes.__contains__))
+        order = (
+            np.arange(term.size).reshape(shape).transpose(sorted(range(len(shape)), key=axes.__contains__))
+        )
         if (np.diff(order.ravel()) != 1).any():
-            term = self.terms.of(n.Gather(name=f"{self.name(call)}:order", index=order.reshape(-1, window)), term)
+            term = self.terms.of(
+                n.Gather(name=f"{self.name(call)}:order", index=order.reshape(-1, window)), term
+            )
         if math.prod(term.shape[1:]) != window or len(term.shape) > 3:
             term = self.terms.shaped(term, (1, term.size))
         sizes = term.shape[1:] if math.prod(term.shape[1:]) == window else (window,)
         mode: Any = {"sum": "sum", "mean": "avg"}.get(call.op, "max")
-        return self.terms.of(n.Pool(name=self.name(call), mode=mode, windows=tuple(n.Window(k, k) for k in sizes)), term)
+        return self.terms.of(
+            n.Pool(name=self.name(call), mode=mode, windows=tuple(n.Window(k, k) for k in sizes)), term
+        )
 
     def computed(self, call: Call, read: Read) -> Term:
         op, first, second = call.op, call.arg(0, "input"), call.arg(1, "other")
@@ -96,7 +110,9 @@ class Translator:
             return self._synapses(call, read)
         if op in ("add", "sub", "rsub"):
             alpha = call.kwargs.get("alpha", 1)
-            pairs = zip((first, second), {"add": (1, alpha), "sub": (1, -alpha), "rsub": (-alpha, 1)}[op], strict=True)
+            pairs = zip(
+                (first, second), {"add": (1, alpha), "sub": (1, -alpha), "rsub": (-alpha, 1)}[op], strict=True
+            )
             parts, shift = [], 0.0
             for operand, factor in pairs:
                 if isinstance(operand, Value):
@@ -110,7 +126,9 @@ class Translator:
         if op == "mul":
             return self.affine(call, read(value), second if first is value else first)
         if op in ("neg", "div") and first is value and not call.kwargs.get("rounding_mode"):
-            return self.affine(call, read(value), -1.0 if op == "neg" else 1 / torch.as_tensor(second, dtype=torch.float64))
+            return self.affine(
+                call, read(value), -1.0 if op == "neg" else 1 / torch.as_tensor(second, dtype=torch.float64)
+            )
         if op == "batch_norm" and (affine := ops.normalisation(call)):
             return self.affine(call, read(value), *affine)
         if op == "relu":
@@ -136,7 +154,9 @@ class Translator:
             return terms.of(n.OneToOne(name=name, weight=weights), term)
         offsets = None if bias is None else terms.weights(bias)
         if op in ("linear", "matmul", "mm", "addmm") and weight.ndim == 2 and np.ndim(offsets) < 2:
-            linear = n.Linear(name=name, weight=terms.weights(weight, transposed=op != "linear"), bias=offsets)
+            linear = n.Linear(
+                name=name, weight=terms.weights(weight, transposed=op != "linear"), bias=offsets
+            )
             return terms.of(linear, self._items(call, read(x), x, 1))
         if op not in ("conv1d", "conv2d"):
             raise Inexpressible(call.where)

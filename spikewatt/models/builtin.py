@@ -19,12 +19,16 @@ def build(name: str, weights: Mapping[str, Any], **arguments: Any) -> "nn.Module
     from spikewatt.models.gesture import BLOCKS, GestureNet, NestedGestureNet
 
     prefix = "conv_fc." if any(key.startswith("conv_fc.") for key in weights) else ""
-    first, dense = (weights.get(f"{prefix}{i}.weight", weights.get(f"{prefix}{i}.weight_orig")) for i in (0, 22))
+    first, dense = (
+        weights.get(f"{prefix}{i}.weight", weights.get(f"{prefix}{i}.weight_orig")) for i in (0, 22)
+    )
     if first is not None and first.ndim == 4 and len(first):
         arguments.setdefault("channels", len(first))
         if dense is not None and dense.ndim == 2:
             arguments.setdefault("size", max(1, math.isqrt(dense.shape[1] // len(first))) << BLOCKS)
     channels, size = arguments.get("channels", 128), arguments.get("size", 128)
-    limits.check(f"Bytes of weights in {name}", 144 * channels**2 + 2 * channels * size**2, limits.MODEL_BYTES)
+    limits.check(
+        f"Bytes of weights in {name}", 144 * channels**2 + 2 * channels * size**2, limits.MODEL_BYTES
+    )
     net = GestureNet(name.endswith("snn"), **arguments)
     return NestedGestureNet(net) if prefix else net

@@ -36,7 +36,9 @@ def card_of(content: Any, path: Path) -> Card | None:
     if not isinstance(content, dict) or "spikewatt_format" not in content:
         return None
     if content["spikewatt_format"] != FORMAT:
-        raise UserError(f"{path} has format {content['spikewatt_format']}, from a later spikewatt. Upgrade it.")
+        raise UserError(
+            f"{path} has format {content['spikewatt_format']}, from a later spikewatt. Upgrade it."
+        )
     with blame(f"{path} is a damaged spikewatt checkpoint", "Copy it again."):
         card = TypeAdapter(Card).validate_python(content["card"])
     choice(f"The architecture in {path}", card.arch, ARCHITECTURES)

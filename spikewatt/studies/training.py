@@ -32,7 +32,9 @@ class _Clips:
                 f"equal length, in square frames of [2, {1 << BLOCKS}, {1 << BLOCKS}] or larger."
             )
         if samples.labels is None or samples.labels.max() >= CLASSES:
-            raise UserError(f"{samples.name} needs labels from 0 to {CLASSES - 1} for training. Add them as 'y'.")
+            raise UserError(
+                f"{samples.name} needs labels from 0 to {CLASSES - 1} for training. Add them as 'y'."
+            )
         self.size, self.labels = size, torch.from_numpy(samples.labels[list(samples.indices)])
         self.frames = [Sparse.of(pending()).merged() for pending in samples]
 
@@ -41,7 +43,9 @@ class _Clips:
         return torch.from_numpy(x).to(device), self.labels[picks].to(device)
 
 
-def _fit(net: torch.nn.Module, clips: _Clips, epochs: int, seed: int, device: torch.device) -> Iterator[float]:
+def _fit(
+    net: torch.nn.Module, clips: _Clips, epochs: int, seed: int, device: torch.device
+) -> Iterator[float]:
     """Yields each epoch's mean loss."""
     optimizer = torch.optim.Adam(net.parameters(), RATE)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
@@ -69,7 +73,9 @@ def train_pair(
     out.mkdir(parents=True, exist_ok=True)
     samples = sources.load(data, options)
     if len(samples) < BATCH:
-        raise UserError(f"{samples.name} gives {len(samples)} samples, and one batch takes {BATCH}. Give more.")
+        raise UserError(
+            f"{samples.name} gives {len(samples)} samples, and one batch takes {BATCH}. Give more."
+        )
     report(f"Reading {len(samples):,} samples of {samples.name} ({'; '.join(samples.notes)})")
     clips, device = _Clips(samples), torch.device("cuda" if torch.cuda.is_available() else "cpu")
     for arch, path in zip(builtin.ARCHITECTURES, paths, strict=True):

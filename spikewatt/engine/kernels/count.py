@@ -41,4 +41,9 @@ def count(address: int, clock: Clock) -> None:
                     more_ops_all += extra * fans[0]
         events, table = starts[rows] - starts[0], shifted(op.table, t * _FIELDS)
         table[0], table[1], table[2], table[3] = 1, events, events + more, fractions
-        table[4], table[5], table[6], table[7] = graded, graded + more_ops, graded_all, graded_all + more_ops_all
+        table[4], table[5], table[6], table[7] = (
+            graded,
+            graded + more_ops,
+            graded_all,
+            graded_all + more_ops_all,
+        )

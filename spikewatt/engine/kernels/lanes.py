@@ -84,7 +84,8 @@ floor = _instruction(floats(floats), lambda b, x: _call(b, "llvm.floor.v16f32", 
 where = _instruction(floats(flags, floats, floats), lambda b, *x: b.select(*x))
 larger = _instruction(floats(floats, floats), lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), y, x))
 total = _instruction(
-    nb.float32(floats), lambda b, x: _call(b, "llvm.vector.reduce.fadd.v16f32", x.type.element, x.type.element(0), x)
+    nb.float32(floats),
+    lambda b, x: _call(b, "llvm.vector.reduce.fadd.v16f32", x.type.element, x.type.element(0), x),
 )
 mask_of = _instruction(_int(flags), lambda b, x: b.zext(b.bitcast(x, ir.IntType(LANES)), ir.IntType(64)))
 count_ones = _instruction(_int(_int), lambda b, x: b.ctpop(x))

@@ -22,7 +22,19 @@ from spikewatt.engine.kernels.memory import OVER_TIME, RECALL, REMEMBER, delay, 
 from spikewatt.engine.kernels.pool import POOL_BITS, POOL_DENSE, pool_bits, pool_dense
 from spikewatt.engine.kernels.structs import INT, Clock, Struct
 
-OPCODES = (LAYER, ROUTE, COUNT, FROM_BITS, FROM_DENSE, TO_DENSE, POOL_BITS, POOL_DENSE, OVER_TIME, RECALL, REMEMBER)
+OPCODES = (
+    LAYER,
+    ROUTE,
+    COUNT,
+    FROM_BITS,
+    FROM_DENSE,
+    TO_DENSE,
+    POOL_BITS,
+    POOL_DENSE,
+    OVER_TIME,
+    RECALL,
+    REMEMBER,
+)
 CALL = Struct(opcode=INT, address=INT)
 GROUP = Struct(calls=INT, count=INT, stepwise=INT)  # a cycle runs one step at a time
 _call, _group = CALL.at, GROUP.at

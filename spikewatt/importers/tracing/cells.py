@@ -35,7 +35,9 @@ class Cell:
     weights: dict[str, Any] = field(default_factory=dict)  # its own, on the "input" and as "feedback"
 
     def node(self, number: Callable[[Any], n.Parameter]) -> n.Neuron:
-        fields: dict[str, Any] = {key: x if isinstance(x, str) else number(x) for key, x in self.parameters.items()}
+        fields: dict[str, Any] = {
+            key: x if isinstance(x, str) else number(x) for key, x in self.parameters.items()
+        }
         return n.Neuron(**fields)
 
 
@@ -44,19 +46,27 @@ def _ours(module: nn.Module, package: str) -> type | None:
     for kind in type(module).__mro__:
         if kind.__module__.startswith(package):
             return kind
-        methods = [key for key, x in vars(kind).items() if inspect.isfunction(x) or isinstance(x, staticmethod)]
+        methods = [
+            key for key, x in vars(kind).items() if inspect.isfunction(x) or isinstance(x, staticmethod)
+        ]
         if set(methods) - {"__init__", "extra_repr", "__repr__"}:
             break
     return None
 
 
 def _spikingjelly(m: Any, name: str) -> Cell | None:
-    if name not in ("IFNode", "LIFNode", "ParametricLIFNode") or not getattr(m.surrogate_function, "spiking", True):
+    if name not in ("IFNode", "LIFNode", "ParametricLIFNode") or not getattr(
+        m.surrogate_function, "spiking", True
+    ):
         return None
     rest, rate = 0.0 if m.v_reset is None else m.v_reset, 0.0
     if name != "IFNode":
         rate = 1 / m.tau if name == "LIFNode" else m.w.sigmoid()
-    parameters = {"decay": 1 - rate, "gain": rate if getattr(m, "decay_input", False) else 1.0, "leak": rest * rate}
+    parameters = {
+        "decay": 1 - rate,
+        "gain": rate if getattr(m, "decay_input", False) else 1.0,
+        "leak": rest * rate,
+    }
     parameters |= {"threshold": m.v_threshold, "v_reset": rest, "v_start": m._memories_rv["v"], "fire": "ge"}
     parameters["reset"] = "subtract" if m.v_reset is None else "value"
 
@@ -82,7 +92,10 @@ def _snntorch(m: Any, name: str) -> Cell | None:
 
     def state(args: Sequence[Any], kwargs: dict[str, Any]) -> State:
         given = dict(zip(_SNNTORCH_STATES[name], args[1:], strict=False)) | kwargs
-        return {ours[key]: getattr(m, key) if given.get(key) is None else given[key] for key in _SNNTORCH_STATES[name]}
+        return {
+            ours[key]: getattr(m, key) if given.get(key) is None else given[key]
+            for key in _SNNTORCH_STATES[name]
+        }
 
     weights = {"feedback": ("recurrent", m.recurrent)} if name.startswith("R") else {}
     membrane: Any = "charge" if late and reset == "value" else "membrane"
@@ -97,7 +110,13 @@ def _norse(m: Any, name: str) -> Cell | None:
         reset = getattr(getattr(p, "reset_method", None), "__name__", "reset_value").removeprefix("reset_")
         if reset not in ("value", "subtract") or p.method == "adjoint":
             return None
-        parameters = {"fire": "gt", "reset": reset, "threshold": p.v_th, "v_reset": p.v_reset, "v_start": p.v_reset}
+        parameters = {
+            "fire": "gt",
+            "reset": reset,
+            "threshold": p.v_th,
+            "v_reset": p.v_reset,
+            "v_start": p.v_reset,
+        }
     if hasattr(p, "tau_mem_inv"):
         rate = m.dt * p.tau_mem_inv
         parameters |= {"decay": 1 - rate, "gain": rate, "leak": rate * p.v_leak, "v_start": p.v_leak}
@@ -112,13 +131,17 @@ def _norse(m: Any, name: str) -> Cell | None:
     def before(args: Sequence[Any], kwargs: dict[str, Any]) -> State:
         return fields(args[1] if len(args) > 1 else kwargs.get("state"))
 
-    return Cell(parameters, before, lambda result: fields(result[1]), not name.endswith("Cell"), weights=weights)
+    return Cell(
+        parameters, before, lambda result: fields(result[1]), not name.endswith("Cell"), weights=weights
+    )
 
 
 @torch.no_grad()
 def known(module: nn.Module) -> Cell | None:
     if type(module) is LIF:
-        return Cell({"decay": 1 - 1 / LIF.tau, "gain": 1 / LIF.tau, "threshold": LIF.threshold}, sequence=True)
+        return Cell(
+            {"decay": 1 - 1 / LIF.tau, "gain": 1 / LIF.tau, "threshold": LIF.threshold}, sequence=True
+        )
     if kind := _ours(module, _SPIKINGJELLY):
         return _spikingjelly(module, kind.__name__)
     if (kind := _ours(module, "snntorch._neurons")) and hasattr(module, "graded_spikes_factor"):
@@ -134,7 +157,11 @@ def opaque(module: nn.Module, named: Sequence[str]) -> Literal["spikes", "analog
     for kind in classes:
         home, name = kind.__module__, kind.__name__
         norse = home.startswith("norse.torch.module.snn")
-        if norse or (home.startswith("snntorch._neurons") and name == "SpikingNeuron") or home.startswith(_SPIKINGJELLY):
+        if (
+            norse
+            or (home.startswith("snntorch._neurons") and name == "SpikingNeuron")
+            or home.startswith(_SPIKINGJELLY)
+        ):
             own = next(x.__name__ for x in classes if x.__module__.startswith(home.partition(".")[0]))
             silent = "NonSpiking" in own or own == "LIAFNode" or (norse and own in _NORSE_INTEGRATORS)
             silent |= own in ("StateLeaky", "LinearLeaky") and not module.output

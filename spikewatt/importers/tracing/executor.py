@@ -73,5 +73,7 @@ class TorchExecutor:
                     "Profile samples that take the same path together."
                 )
         blank = [np.zeros((trace.steps, len(layer.fields)), np.int64) for layer in self.layers]
-        tables = [found[key][1] if key in found else none for key, none in zip(self._keys, blank, strict=True)]
+        tables = [
+            found[key][1] if key in found else none for key, none in zip(self._keys, blank, strict=True)
+        ]
         return [output], np.concatenate(tables, axis=1)

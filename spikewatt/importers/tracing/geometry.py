@@ -23,11 +23,15 @@ def _own(layer: Layer, call: Call, steps: int) -> Layer:
     if not layer.reads or not isinstance(weight, torch.Tensor):
         return replace(layer, shape=shape)
     bits = graph_rows.weight_bits(weight.detach().float().numpy())
-    layer = replace(layer, shape=shape, weight_bits=bits, bias=isinstance(bias, torch.Tensor) and bool(bias.any()))
+    layer = replace(
+        layer, shape=shape, weight_bits=bits, bias=isinstance(bias, torch.Tensor) and bool(bias.any())
+    )
     if call.op in ("conv1d", "conv2d", "conv3d"):
         given, out = (tuple(x.shape[1 - weight.ndim :]) for x in (call.arg(0, "input"), call.outputs[0]))
         if torch.Size(out).numel() == layer.outputs:
-            return replace(layer, shape=out, kernel=graph_rows.kernel(ops.windows(call), given, call.arg(6, "groups", 1)))
+            return replace(
+                layer, shape=out, kernel=graph_rows.kernel(ops.windows(call), given, call.arg(6, "groups", 1))
+            )
     return layer
 
 

@@ -59,7 +59,9 @@ def placed(trace: Trace, layout: str, steps: int) -> Trace:
 def settle_outputs(trace: Trace) -> np.ndarray:
     """The output as [steps, ...], or [1, ...] where the model has reduced it over time."""
     listed = [value.step for value in trace.outputs]
-    if len(listed) == trace.steps and (trace.steps > 2 or listed in ([0, 1], [-1, -1]) or len(trace.data) > 1):
+    if len(listed) == trace.steps and (
+        trace.steps > 2 or listed in ([0, 1], [-1, -1]) or len(trace.data) > 1
+    ):
         return np.stack([x.ravel() for x in trace.results])
     del trace.outputs[1:]
     stride = trace.outputs[0].stride
@@ -127,7 +129,9 @@ def _counts(fit: Fit) -> list[tuple[str, list[int]]]:
     return [(row.name, table.sum(axis=0)[1:].tolist()) for row, table, _ in rows(fit.trace).values()]
 
 
-def _best(subject: Subject, samples: Samples, layouts: list[str], given: bool, errors: list[Exception]) -> Fit | None:
+def _best(
+    subject: Subject, samples: Samples, layouts: list[str], given: bool, errors: list[Exception]
+) -> Fit | None:
     fits = []
     for layout in layouts:
         try:
@@ -156,7 +160,9 @@ def find(subject: Subject, samples: Samples, layout: str | None) -> Fit:
     fit = _best(subject, samples, layouts, bool(layout), errors)
     if not fit and len(samples.shape) > 1 and not any(isinstance(error, Refusal) for error in errors):
         flat = samples.reshaped((int(np.prod(samples.shape)),))
-        fit = _best(subject, replace(flat, notes=(*flat.notes, "frames flattened")), layouts, bool(layout), [])
+        fit = _best(
+            subject, replace(flat, notes=(*flat.notes, "frames flattened")), layouts, bool(layout), []
+        )
     if not fit:
         for error in errors:
             if isinstance(error, Refusal):
@@ -178,7 +184,9 @@ def _refusal(samples: Samples, errors: list[Exception], layout: str | None) -> U
     for hint in ("cuda", "cupy", "triton"):
         if cause := next((x for x in causes if hint in x.lower()), None):
             return UserError(f"The model needs a GPU: {cause}. Remove .cuda() and backend= from its code.")
-    ranked = sorted(causes, key=lambda cause: (" would run " not in cause or " run 1 " in cause, " fails " not in cause))
+    ranked = sorted(
+        causes, key=lambda cause: (" would run " not in cause or " run 1 " in cause, " fails " not in cause)
+    )
     shape = f"[{'T, ' * (samples.form != 'still')}{', '.join(map(str, samples.shape))}]"
     way_out = "Check --layout." if layout else "Check the data's shape, and --steps."
     if samples.form in ("still", "array") and not layout:

@@ -26,7 +26,9 @@ def _weighted(recorder: Recorder, owner: str, entry: tuple[str, Any], x: Tensor)
     """Run a neuron's own weights again, so that they count once a step however it uses them."""
     key, layer = entry
     if isinstance(layer, nn.Conv2d):
-        given = Call("conv2d", owner, (x, layer.weight, layer.bias, layer.stride, layer.padding), {}, functional.conv2d)
+        given = Call(
+            "conv2d", owner, (x, layer.weight, layer.bias, layer.stride, layer.padding), {}, functional.conv2d
+        )
     elif isinstance(layer, Tensor | nn.Linear):
         weights = (layer,) if isinstance(layer, Tensor) else (layer.weight, layer.bias)
         given = Call("linear", owner, (x, *weights), {}, functional.linear)
@@ -41,10 +43,18 @@ def _chain(recorder: Recorder, cell: Cell, membrane: Any) -> list[Call]:
     value = tag and tag.value
     while value and value.call and value.call.op in ops.RESHAPES:
         value = value.call.inputs[0]
-    if value and value.call and value.call.cell is cell and value.call.chain and value.call is value.call.chain[-1]:
+    if (
+        value
+        and value.call
+        and value.call.cell is cell
+        and value.call.chain
+        and value.call is value.call.chain[-1]
+    ):
         return value.call.chain
     if value:
-        recorder.trace.problem = recorder.trace.problem or f"the state of {recorder.scopes[-1][0]!r} is set by hand"
+        recorder.trace.problem = (
+            recorder.trace.problem or f"the state of {recorder.scopes[-1][0]!r} is set by hand"
+        )
         for chain in reversed(recorder.trace.chains):
             if chain[0].cell is cell:
                 return chain
@@ -52,7 +62,9 @@ def _chain(recorder: Recorder, cell: Cell, membrane: Any) -> list[Call]:
     return recorder.trace.chains[-1]
 
 
-def known(recorder: Recorder, cell: Cell, row: Layer, keep: bool, forward: Forward, args: Any, kwargs: Any) -> Any:
+def known(
+    recorder: Recorder, cell: Cell, row: Layer, keep: bool, forward: Forward, args: Any, kwargs: Any
+) -> Any:
     """`keep` holds on to the neuron's output, for the check of an import."""
     with DisableTorchFunction():
         x, state = args[0] if args else next(iter(kwargs.values())), cell.before(args, kwargs)
@@ -76,7 +88,9 @@ def known(recorder: Recorder, cell: Cell, row: Layer, keep: bool, forward: Forwa
         spikes = (out / cell.factor).round() if graded else out
         call.row = Layer(row.name, row.kind, out.numel(), stateful=True)
         call.tally = spike_tally(spikes if fires else out.new_zeros(1))
-        call.emitted = Sparse.of(spikes.float().reshape(call.steps or 1, -1).numpy()) if keep and fires else None
+        call.emitted = (
+            Sparse.of(spikes.float().reshape(call.steps or 1, -1).numpy()) if keep and fires else None
+        )
         recorder.emit(call, out, Spikes() if fires else Analog(row.name))
         if graded:
             tag = getattr(out, KEY)
@@ -93,7 +107,9 @@ def known(recorder: Recorder, cell: Cell, row: Layer, keep: bool, forward: Forwa
     return result
 
 
-def opaque(recorder: Recorder, module: nn.Module, emits: str, name: str, forward: Forward, args: Any, kwargs: Any) -> Any:
+def opaque(
+    recorder: Recorder, module: nn.Module, emits: str, name: str, forward: Forward, args: Any, kwargs: Any
+) -> Any:
     """A neuron with dynamics of its own. Weights inside it still count."""
     recorder.inside = module
     try:
@@ -115,7 +131,9 @@ def opaque(recorder: Recorder, module: nn.Module, emits: str, name: str, forward
         elif emits == "spikes":
             spikes = out.abs()  # a negative spike is an event too
             if not torch.allclose(spikes.float(), spikes.float().round(), atol=1e-4):
-                raise Refusal(f"The neuron {name!r} ({kind}) emits fractions, which are no spikes. Check --neuron.")
+                raise Refusal(
+                    f"The neuron {name!r} ({kind}) emits fractions, which are no spikes. Check --neuron."
+                )
             tag.signal, tag.arrivals = Spikes(None) if out.min() < 0 else Spikes(), spikes.float().round()
         call.row, call.tally = Layer(name, kind, out.numel(), stateful=True), spike_tally(spikes)
         call.site, call.age = name, inner.age if inner else 0

@@ -21,9 +21,13 @@ RESHAPES = _names("""view view_as reshape reshape_as flatten unflatten squeeze u
 JOINS = _names("cat stack hstack vstack")
 REPEATS = _names("repeat expand expand_as tile broadcast_to repeat_interleave")
 # Each output element is a copy of an input element, or 0.
-MOVES = JOINS | REPEATS | _names("""getitem select narrow unbind split chunk tensor_split split_with_sizes permute
+MOVES = (
+    JOINS
+    | REPEATS
+    | _names("""getitem select narrow unbind split chunk tensor_split split_with_sizes permute
     transpose swapaxes swapdims movedim moveaxis t T mT flip fliplr flipud roll rot90 pad index_select gather
     unfold pixel_shuffle pixel_unshuffle channel_shuffle interpolate tril triu""")
+)
 DROPOUTS = _names("dropout dropout1d dropout2d dropout3d alpha_dropout feature_alpha_dropout")
 POOLS = frozenset(f"{a}{how}_pool{d}d" for a in ("", "adaptive_") for how in ("max", "avg") for d in "123")
 REDUCTIONS = _names("sum mean amax max")
@@ -96,10 +100,14 @@ def identify(function: Any) -> tuple[str, bool]:
 
 @cache
 def is_weightless(op: str) -> bool:
-    if op in _WEIGHTLESS or any(op in family for family in (MOVES, POOLS, COMPARISONS, ROUNDINGS, CLAMPS, DROPOUTS)):
+    if op in _WEIGHTLESS or any(
+        op in family for family in (MOVES, POOLS, COMPARISONS, ROUNDINGS, CLAMPS, DROPOUTS)
+    ):
         return True
     packet = getattr(torch.ops.aten, op, None)
-    tags = {tag.name for name in packet.overloads() for tag in getattr(packet, name).tags} if packet else set()
+    tags = (
+        {tag.name for name in packet.overloads() for tag in getattr(packet, name).tags} if packet else set()
+    )
     return bool(tags & {"pointwise", "reduction"})
 
 
@@ -119,13 +127,22 @@ def reduced_axes(call: Call) -> tuple[int, ...] | None:
     axes, rank = call.arg(1, "dim", call.kwargs.get("axis")), len(call.inputs[0].shape)
     if call.op not in REDUCTIONS or "other" in call.kwargs or not isinstance(axes, int | Sequence | None):
         return None
-    return tuple(range(rank)) if axes in (None, (), []) else tuple(axis % max(rank, 1) for axis in per_axis(axes, 1))
+    return (
+        tuple(range(rank))
+        if axes in (None, (), [])
+        else tuple(axis % max(rank, 1) for axis in per_axis(axes, 1))
+    )
 
 
 def windows(call: Call) -> tuple[n.Window, ...]:
     """Of a convolution."""
     size, padding = call.arg(1, "weight").shape[2:], call.arg(4, "padding", 0)
-    given = size, call.arg(3, "stride", 1), 0 if isinstance(padding, str) else padding, call.arg(5, "dilation", 1)
+    given = (
+        size,
+        call.arg(3, "stride", 1),
+        0 if isinstance(padding, str) else padding,
+        call.arg(5, "dilation", 1),
+    )
     return tuple(
         n.Window(k, s, n.same_padding(k, d) if padding == "same" else (p, p), d)
         for k, s, p, d in zip(*(per_axis(x, len(size)) for x in given), strict=True)
@@ -143,14 +160,19 @@ def pool(call: Call) -> n.Pool | None:
         return n.Pool(mode="max" if mode == "max" else "avg", windows=windows)
     size = call.arg(1, "kernel_size")
     dilation, ceil = (call.arg(4, "dilation", 1), 5) if mode == "max" else (1, 4)
-    given = (per_axis(x, axes) for x in (size, call.arg(2, "stride") or size, call.arg(3, "padding", 0), dilation))
+    given = (
+        per_axis(x, axes) for x in (size, call.arg(2, "stride") or size, call.arg(3, "padding", 0), dilation)
+    )
     windows = tuple(
-        n.Window(k, s, (p, p), d, call.arg(ceil, "ceil_mode", False)) for k, s, p, d in zip(*given, strict=True)
+        n.Window(k, s, (p, p), d, call.arg(ceil, "ceil_mode", False))
+        for k, s, p, d in zip(*given, strict=True)
     )
     if mode == "max":
         return n.Pool(mode="max", windows=windows)
     summed = divisor_override(call) is not None
-    return n.Pool(mode="sum" if summed else "avg", windows=windows, count_padding=call.arg(5, "count_include_pad", True))
+    return n.Pool(
+        mode="sum" if summed else "avg", windows=windows, count_padding=call.arg(5, "count_include_pad", True)
+    )
 
 
 def divisor_override(call: Call) -> int | None:

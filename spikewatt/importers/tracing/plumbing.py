@@ -82,7 +82,9 @@ class Flow:
         if isinstance(signal, Spikes) and not signal.unit:
             out = self.call.outputs[0]
             return Tag(out, Spikes(None), count().expand(out.shape).clone(), ages=self.ages)
-        inexact = isinstance(signal, Spikes) and signal.unit == 1 and any(x.arrivals is not None for x in self.tags)
+        inexact = (
+            isinstance(signal, Spikes) and signal.unit == 1 and any(x.arrivals is not None for x in self.tags)
+        )
         return Tag(self.call.outputs[0], signal, count() if inexact and count else None, ages=self.ages)
 
     def _fired(self) -> Tag:
@@ -125,7 +127,10 @@ class Flow:
         signal, counts = signals.joined([tag.signal for tag in moved]), [None] * len(self.call.outputs)
         if isinstance(signal, Spikes) and (not signal.unit or any(tag.arrivals is not None for tag in moved)):
             counts = [again] if isinstance(again := self._again(), Tensor) else again
-        return [Tag(out, signal, count, ages=self.ages) for out, count in zip(self.call.outputs, counts, strict=True)]
+        return [
+            Tag(out, signal, count, ages=self.ages)
+            for out, count in zip(self.call.outputs, counts, strict=True)
+        ]
 
     def _computed(self) -> Tag:
         op = self.call.op
@@ -147,7 +152,11 @@ class Flow:
     def _of_spikes(self) -> Tag | None:
         call, op, first, second = self.call, self.call.op, self.first, self.second
         plain = all(tag.inverted or tag.signal == Spikes() for tag in self.tags)
-        if plain and len(self.tags) == 2 and op in ("mul", "and", "or", "xor", "maximum", "minimum", "max", "min"):
+        if (
+            plain
+            and len(self.tags) == 2
+            and op in ("mul", "and", "or", "xor", "maximum", "minimum", "max", "min")
+        ):
             return Tag(call.outputs[0], Spikes())
         if op == "invert":
             return replace(self._scaled(first, -1.0, 1.0), inverted=plain)
@@ -216,7 +225,9 @@ class Flow:
                     terms[value] = terms.get(value, (0, None))[0] + own * factor, tag
             terms = {value: term for value, term in terms.items() if term[0]}
             if len(terms) == 1 and (left := next(iter(terms.values())))[0] == 1 and left[1]:
-                return replace(left[1], value=self.call.outputs[0], terms=None)  # a straight-through estimator
+                return replace(
+                    left[1], value=self.call.outputs[0], terms=None
+                )  # a straight-through estimator
             return replace(self._analog(), terms=terms if len(terms) <= _TERMS else None)
         signal = signals.joined([signals.scaled(getattr(x, KEY).signal, factor) for x, factor in parts])
         if repeats and signal == Spikes(None):  # a decaying trace is a number
@@ -228,7 +239,9 @@ class Flow:
         if op in ops.CLAMPS:
             low = {"relu": 0, "relu6": 0, "clamp_max": None}.get(op, self.given.arg(1, "min", -1))
             low = self.given.kwargs.get("min_val", low)
-            bounded = tag.bounded or (low is not None and not tag_of(low) and bool(np.min(_numbers(low)) >= 0))
+            bounded = tag.bounded or (
+                low is not None and not tag_of(low) and bool(np.min(_numbers(low)) >= 0)
+            )
             high = self.given.arg(2, "max", self.given.kwargs.get("max_val"))
             whole = tag.whole and all(x is None or np.all(np.mod(_numbers(x), 1) == 0) for x in (low, high))
             if tag.signal == Spikes() and op == "clamp" and (low or 0) == 0 and isinstance(high, int | float):

@@ -34,7 +34,9 @@ def _tensors(item: Any, found: list[Tensor]) -> list[Tensor]:
 def spike_tally(spikes: Tensor) -> np.ndarray:
     """Spikes for each place along the leading axes, where time may lie."""
     leading = spikes.shape[: 2 if spikes.ndim > 2 else 1].numel()
-    counts = spikes.reshape(leading, -1).sum(1, dtype=torch.float32 if spikes.numel() < 2**22 else torch.float64)
+    counts = spikes.reshape(leading, -1).sum(
+        1, dtype=torch.float32 if spikes.numel() < 2**22 else torch.float64
+    )
     return np.stack([np.zeros(leading, np.int64), counts.numpy().round().astype(np.int64)], axis=1)
 
 
@@ -83,7 +85,9 @@ class Recorder(TorchFunctionMode):
     def require_seen(self, tensor: Tensor, reader: str) -> None:
         if not self.tag(tensor) and not hasattr(tensor, KEY) and (self._exported or tensor.any()):
             cause = self._exported or "NumPy, TorchScript or a compiled extension"
-            raise Refusal(f"{reader} reads a tensor made out of sight ({cause}). Compute it with torch operations.")
+            raise Refusal(
+                f"{reader} reads a tensor made out of sight ({cause}). Compute it with torch operations."
+            )
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -102,7 +106,9 @@ class Recorder(TorchFunctionMode):
             self.touched.update(map(id, tensors))
             seen = op in ops.BLANKS or all(hasattr(tensor, KEY) for tensor in tensors)
             seen = seen and not (self._exported and op in ("tensor", "as_tensor", "asarray", "new_tensor"))
-            if op in ops.SYNAPSES and self._reads_state(given := Call(op, self.scopes[-1][0], args, kwargs, function)):
+            if op in ops.SYNAPSES and self._reads_state(
+                given := Call(op, self.scopes[-1][0], args, kwargs, function)
+            ):
                 return self.synapses(given, result)
             for tensor in made:
                 if seen:
@@ -116,7 +122,9 @@ class Recorder(TorchFunctionMode):
         if given.op not in ops.PRODUCTS:
             return not isinstance(given.arg(0, "input"), nn.Parameter)
         factors = _tensors(given.args, [])[-2:]
-        return len(factors) == 2 and any(not hasattr(x, KEY) or not x.any() for x in factors if id(x) not in self.names)
+        return len(factors) == 2 and any(
+            not hasattr(x, KEY) or not x.any() for x in factors if id(x) not in self.names
+        )
 
     def _tracked(self, given: Call, tensors: list[Tensor], target: Tensor | None) -> Any:
         op, function, args, kwargs = given.op, given.function, given.args, given.kwargs
@@ -139,7 +147,9 @@ class Recorder(TorchFunctionMode):
         if op in ops.ONE_OPERAND:
             given = replace(given, args=given.args[:1], kwargs={})
             if op == "expand_as":
-                given = replace(given, op="expand", args=(args[0], tuple(result.shape)), function=Tensor.expand)
+                given = replace(
+                    given, op="expand", args=(args[0], tuple(result.shape)), function=Tensor.expand
+                )
         self._admit(given, tensors, made[0])
         call = self.start(given.op, given)
         for tensor in made:
@@ -161,8 +171,15 @@ class Recorder(TorchFunctionMode):
 
     def _before_writing(self, given: Call, target: Tensor) -> tuple[Call, list[Tensor]]:
         """The call as it would be without writing: its target's old values are kept where they matter."""
-        tag, kwargs = tag_of(target), {key: x for key, x in given.kwargs.items() if key not in ("out", "inplace")}
-        old = target.detach() if tag and (isinstance(tag.signal, Analog) or given.op == "setitem") else target.clone()
+        tag, kwargs = (
+            tag_of(target),
+            {key: x for key, x in given.kwargs.items() if key not in ("out", "inplace")},
+        )
+        old = (
+            target.detach()
+            if tag and (isinstance(tag.signal, Analog) or given.op == "setitem")
+            else target.clone()
+        )
         if hasattr(target, KEY):
             setattr(old, KEY, getattr(target, KEY))
         args = mapped(given.args, Tensor, lambda tensor: old if tensor is target else tensor)
@@ -182,11 +199,18 @@ class Recorder(TorchFunctionMode):
         if self._exported:
             for tensor in tensors:
                 self.require_seen(tensor, given.where)
-        op, matrices = given.op, [x for x in tensors if x.ndim > 1 and id(x if x._base is None else x._base) in self.names]
+        op, matrices = (
+            given.op,
+            [x for x in tensors if x.ndim > 1 and id(x if x._base is None else x._base) in self.names],
+        )
         if op == "mul" and matrices and out.numel() > max(x.numel() for x in tensors if tag_of(x)):
-            raise Refusal(f"{given.where} spreads its input over a weight matrix. Write it as a linear layer.")
+            raise Refusal(
+                f"{given.where} spreads its input over a weight matrix. Write it as a linear layer."
+            )
         if not (op in ops.RESHAPES or ops.is_weightless(op) or (self.inside is not None and not matrices)):
-            raise Refusal(f"{given.where} cannot be counted. Write it with linear, conv, matmul and elementwise steps.")
+            raise Refusal(
+                f"{given.where} cannot be counted. Write it with linear, conv, matmul and elementwise steps."
+            )
 
     def _site(self) -> tuple[Any, ...]:
         """The place in the code: the stack from the module's forward down to the operation."""

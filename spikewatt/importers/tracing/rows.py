@@ -22,7 +22,10 @@ Rows = dict[Any, Row]  # under a key that is the same for every sample
 
 def firing_sites(trace: Trace) -> dict[Any, list[Call]]:
     """Hand-written neurons: comparisons whose spikes reach weights or the output. Others are only masks."""
-    waiting = [*trace.outputs, *(x for call in trace.calls if call.row and call.row.kind != "custom" for x in call.inputs)]
+    waiting = [
+        *trace.outputs,
+        *(x for call in trace.calls if call.row and call.row.kind != "custom" for x in call.inputs),
+    ]
     seen, used = set(), set()
     while waiting:
         call = waiting.pop().call
@@ -54,9 +57,13 @@ def _steps_of(call: Call, steps: int) -> np.ndarray:
 def _one_run(call: Call, steps: int) -> Layer:
     row = call.row
     assert row is not None
-    if not call.outputs[0].stride and not (call.outputs[0].lost and row.outputs % steps == 0 and not row.reads):
+    if not call.outputs[0].stride and not (
+        call.outputs[0].lost and row.outputs % steps == 0 and not row.reads
+    ):
         return row
-    sizes: dict[str, Any] = {key: getattr(row, key) // steps for key in ("outputs", "inputs", "dense_macs", "connections")}
+    sizes: dict[str, Any] = {
+        key: getattr(row, key) // steps for key in ("outputs", "inputs", "dense_macs", "connections")
+    }
     return replace(row, **sizes)
 
 
@@ -97,5 +104,7 @@ def rows(trace: Trace) -> Rows:
                 table[min(step, steps - 1), 0] += 1
         name = f"{row.name}.spikes" if not row.reads and row.name in weighted else row.name
         taken[name] = taken.get(name, 0) + 1
-        found[key] = Row(replace(row, name=name if taken[name] == 1 else f"{name}#{taken[name]}"), table, calls)
+        found[key] = Row(
+            replace(row, name=name if taken[name] == 1 else f"{name}#{taken[name]}"), table, calls
+        )
     return found

@@ -46,16 +46,23 @@ def _unwrapped(module: nn.Module) -> nn.Module:
 
 
 def _fresh_copy(module: nn.Module) -> nn.Module:
-    with blame("The model cannot be copied", "Keep open files and locks out of its attributes."), _Detaching():
+    with (
+        blame("The model cannot be copied", "Keep open files and locks out of its attributes."),
+        _Detaching(),
+    ):
         own = copy.deepcopy(module)
     own.cpu().eval()
     if any(x.dtype in (torch.float16, torch.bfloat16) for x in own.parameters()):
         own.float()
     with torch.no_grad():
         for part, original in zip(own.modules(), module.modules(), strict=True):
-            resets = [getattr(part, name) for name in _RESETS if inspect.isfunction(getattr(type(part), name, None))]
+            resets = [
+                getattr(part, name) for name in _RESETS if inspect.isfunction(getattr(type(part), name, None))
+            ]
             for reset in resets:
-                with contextlib.suppress(TypeError, AttributeError):  # one that takes arguments is something else
+                with contextlib.suppress(
+                    TypeError, AttributeError
+                ):  # one that takes arguments is something else
                     reset()
             if resets:  # and so is one that draws new weights
                 for new, old in zip(part.parameters(), original.parameters(), strict=True):
@@ -68,7 +75,9 @@ class Subject:
         self.original, self.neurons = _unwrapped(module), neurons
         for name, part in self.original.named_modules():
             if isinstance(part, torch.jit.ScriptModule):
-                raise UserError(f"{name or 'The model'} is TorchScript, which hides its operations. Give it unscripted.")
+                raise UserError(
+                    f"{name or 'The model'} is TorchScript, which hides its operations. Give it unscripted."
+                )
         self.module = _fresh_copy(self.original)
         classes = {kind.__name__ for part in self.module.modules() for kind in type(part).__mro__}
         if missing := [name for name in neurons if name not in classes]:
@@ -153,7 +162,9 @@ class Subject:
                 base.instances = [part for part in self._snntorch if isinstance(part, base)]
             yield
 
-    def record(self, frames: np.ndarray, layout: str, spikes: bool, seed: int | None = 0, keep: bool = False) -> Trace:
+    def record(
+        self, frames: np.ndarray, layout: str, spikes: bool, seed: int | None = 0, keep: bool = False
+    ) -> Trace:
         """Run one sample of [T, ...]. Whatever the module raises passes through, with the `layer` that it was in."""
         recorder = self._recorder = Recorder(self._names, self._counter)
         self._keep, self._ran, frames = keep, {}, np.array(frames, np.float32, order="C")
@@ -197,5 +208,7 @@ def _outputs(result: Any) -> list[Tensor]:
             return result
         result = next(iter(result.values() if isinstance(result, dict) else result))
     if not isinstance(result, Tensor):
-        raise Refusal(f"The model returns {type(result).__name__}. Make it return a tensor, or a tuple led by one.")
+        raise Refusal(
+            f"The model returns {type(result).__name__}. Make it return a tensor, or a tuple led by one."
+        )
     return [result]

@@ -26,7 +26,11 @@ def _count(x: np.ndarray, fans: np.ndarray, fans_all: np.ndarray) -> np.ndarray:
     """`x` is [positions, inputs]. Equal stretches of positions share a row of the fans."""
     table = np.zeros((len(x), _FIELDS), np.int64)
     for position in range(len(x)):
-        row, fan, every = x[position], fans[position * len(fans) // len(x)], fans_all[position * len(fans_all) // len(x)]
+        row, fan, every = (
+            x[position],
+            fans[position * len(fans) // len(x)],
+            fans_all[position * len(fans_all) // len(x)],
+        )
         events = ones = graded = graded_all = 0
         for at in range(len(row)):
             events += row[at] != 0
@@ -64,7 +68,11 @@ def operands(given: Call) -> Operands:
 
     def rank(x: Tensor) -> int:
         tag = tag_of(x)
-        return 2 + isinstance(tag.signal, Spikes) if tag else not isinstance(x, torch.nn.Parameter) and not x.any()
+        return (
+            2 + isinstance(tag.signal, Spikes)
+            if tag
+            else not isinstance(x, torch.nn.Parameter) and not x.any()
+        )
 
     return Operands(right, left, True) if rank(right) > rank(left) else Operands(left, right)
 
@@ -100,7 +108,10 @@ class Counter:
         if op in ops.CONVOLUTIONS:
             shape, kind = x.shape[1 - weight.ndim :], "conv"
             dense = (inputs if "transpose" in op else outputs) * math.prod(weight.shape[1:])
-            x, options = x.reshape(-1, math.prod(shape)), {k: v for k, v in given.kwargs.items() if k != "bias"}
+            x, options = (
+                x.reshape(-1, math.prod(shape)),
+                {k: v for k, v in given.kwargs.items() if k != "bias"},
+            )
             options = {k: v for k, v in options.items() if k not in ("input", "weight")}
 
             def fan(mask: Tensor) -> Tensor:
@@ -121,16 +132,28 @@ class Counter:
             equation, shape = given.args[0].replace(" ", ""), x.shape
             own = equation.partition("->")[0].split(",")[parts.flipped]
             shared = [a == b != "." for a, b in zip(own, equation.partition("->")[2], strict=False)]
-            x, key, dense = x.reshape(math.prod(shape[: [*shared, False].index(False)]), -1), (shape, equation), 0
+            x, key, dense = (
+                x.reshape(math.prod(shape[: [*shared, False].index(False)]), -1),
+                (shape, equation),
+                0,
+            )
 
             def fan(mask: Tensor) -> Tensor:
-                return _reach(lambda *both: torch.einsum(equation, *both[:: 1 - 2 * parts.flipped]), shape, mask)
+                return _reach(
+                    lambda *both: torch.einsum(equation, *both[:: 1 - 2 * parts.flipped]), shape, mask
+                )
         else:  # as [..., n, k] against weights of [..., m, k]
             x = x.mT if parts.flipped and x.ndim > 1 else x
             weight = weight.mT if op != "linear" and not parts.flipped and weight.ndim > 1 else weight
             x, weight = torch.atleast_2d(x), weight if weight.ndim > 1 else weight[None]
-            batch = torch.broadcast_shapes(x.shape[:-2], weight.shape[:-2]) if weight.ndim > 2 else x.shape[:-2]
-            key, dense, merged = batch * (weight.ndim > 2), outputs * x.shape[-1], x.shape[-2] if parts.flipped else 1
+            batch = (
+                torch.broadcast_shapes(x.shape[:-2], weight.shape[:-2]) if weight.ndim > 2 else x.shape[:-2]
+            )
+            key, dense, merged = (
+                batch * (weight.ndim > 2),
+                outputs * x.shape[-1],
+                x.shape[-2] if parts.flipped else 1,
+            )
             x = x.expand(*batch, *x.shape[-2:]).reshape(-1, x.shape[-1])
 
             def fan(mask: Tensor) -> Tensor:
@@ -149,7 +172,11 @@ class Counter:
             kind,
             outputs,
             reads="spikes" if spikes else "analog",
-            source=tag.signal.source if tag and isinstance(tag.signal, Analog) else "" if tag else CONSTANT_INPUT,
+            source=tag.signal.source
+            if tag and isinstance(tag.signal, Analog)
+            else ""
+            if tag
+            else CONSTANT_INPUT,
             inputs=inputs,
             dense_macs=dense or connections,
             connections=connections,

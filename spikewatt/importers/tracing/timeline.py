@@ -70,7 +70,10 @@ class Timeline:
         if call.op == NEURON:
             for value in call.outputs:
                 whole = call.steps == self.steps > 1 and value.shape == out.shape
-                value.stride, value.step = value.size // self.steps * whole, call.first_step + max(call.steps - 1, 0)
+                value.stride, value.step = (
+                    value.size // self.steps * whole,
+                    call.first_step + max(call.steps - 1, 0),
+                )
                 value.lost = call.steps > 1 and value.shape == out.shape and not whole
         elif call.op in ops.RESHAPES or call.op == PREVIOUS:
             out.stride = call.inputs[0].stride
@@ -95,7 +98,11 @@ class Timeline:
         """Whether these are one value's steps. `still` allows copies of what never changes."""
         steps = [value.step for value in values]
         alike = len({value.shape for value in values}) == 1 and not any(value.stride for value in values)
-        return self.steps > 1 and alike and (steps == list(range(self.steps)) or (still and steps == [-1] * self.steps))
+        return (
+            self.steps > 1
+            and alike
+            and (steps == list(range(self.steps)) or (still and steps == [-1] * self.steps))
+        )
 
     def _makes_time(self, call: Call) -> bool:
         out, first = call.outputs[0], call.inputs[0]
@@ -114,7 +121,10 @@ class Timeline:
             parts = [first] * self.steps
         else:
             return False
-        out.stride, self.picks[out] = math.prod(out.shape[axis:]) // self.steps, [Pick([(x, 0)]) for x in parts]
+        out.stride, self.picks[out] = (
+            math.prod(out.shape[axis:]) // self.steps,
+            [Pick([(x, 0)]) for x in parts],
+        )
         return True
 
     def _fills(self, call: Call) -> bool:
@@ -125,7 +135,12 @@ class Timeline:
         if len(axes) != 1 or not isinstance(step := index[axes[0]], int) or not isinstance(new, Value):
             return False
         axis = axes[0] - len(index) if any(part is Ellipsis for part in index[: axes[0]]) else axes[0]
-        if out.shape[axis] != self.steps or new.size * self.steps != out.size or new.stride or self.steps == 1:
+        if (
+            out.shape[axis] != self.steps
+            or new.size * self.steps != out.size
+            or new.stride
+            or self.steps == 1
+        ):
             return False
         parts = self._filled[out] = self._filled.pop(old, {})
         parts[step % self.steps], out.stride = new, math.prod(out.shape[axis:]) // self.steps
@@ -146,7 +161,9 @@ class Timeline:
             if reduced is not None and len(out.shape) < len(source.shape):
                 place -= sum(other < axis for other in reduced)
             if out.shape[place : place + 1] == (source.shape[axis],):
-                out.stride = source.stride // math.prod(source.shape[axis + 1 :]) * math.prod(out.shape[place + 1 :])
+                out.stride = (
+                    source.stride // math.prod(source.shape[axis + 1 :]) * math.prod(out.shape[place + 1 :])
+                )
         if call.op in ops.SYNAPSES and axis == len(source.shape) - 1:  # weights across the steps
             out.stride = 0
         out.lost = not out.stride
@@ -167,7 +184,9 @@ class Timeline:
 
         args, kwargs = mapped((call.args, call.kwargs), Value | Tensor, numbered)  # type: ignore[arg-type]
         results = call.function(*args, **kwargs)
-        for out, moved in zip(call.outputs, [results] if isinstance(results, Tensor) else results, strict=True):
+        for out, moved in zip(
+            call.outputs, [results] if isinstance(results, Tensor) else results, strict=True
+        ):
             if out.size and not (len(sources) == 1 and self._sliced(sources[0], out, moved)):
                 self._gathered(sources, firsts, out, moved.long().numpy().ravel())
 
@@ -195,7 +214,10 @@ class Timeline:
         if steps.max() > steps[steps >= 0].min(initial=self.steps):
             out.stride = int(np.argmax(steps == 1) - np.argmax(steps == 0))
             regular = out.stride > 0 and out.size % (out.stride * self.steps) == 0
-            if not regular or ((steps != np.arange(out.size) // out.stride % self.steps) & (steps >= 0)).any():
+            if (
+                not regular
+                or ((steps != np.arange(out.size) // out.stride % self.steps) & (steps >= 0)).any()
+            ):
                 out.stride, out.lost = 0, True
                 return
             owner, place = by_step(owner, out.stride, self.steps), by_step(place, out.stride, self.steps)

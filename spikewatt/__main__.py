@@ -1,0 +1,5 @@
+"""`python -m spikewatt`"""
+
+from spikewatt.cli import main
+
+main()

@@ -1,0 +1,153 @@
+"""`spikewatt.profile`, and its result."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from spikewatt import counts_file
+from spikewatt.counts import Counts
+from spikewatt.errors import UserError
+from spikewatt.files import atomic
+from spikewatt.hwconfigs import catalog
+from spikewatt.models.builtin import EXAMPLES
+from spikewatt.profilers import on_paper, report
+from spikewatt.profilers.pricing import ChipOptions
+from spikewatt.render import formats
+
+if TYPE_CHECKING:
+    from spikewatt.studies.profiling import Progress
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """`report` is what `--format json` prints. `counts` holds each model's counts by sample and step."""
+
+    report: dict[str, Any]
+    counts: list[Counts]
+
+    @property
+    def models(self) -> list[dict[str, Any]]:
+        return self.report["models"]
+
+    def format(self, form: str = "table") -> str:
+        return formats.written(self.report, form)
+
+    def save(self, path: str | os.PathLike[str], form: str | None = None) -> None:
+        """Without `form`, the file's suffix chooses it."""
+        text = self.format(form or formats.SUFFIXES.get(Path(path).suffix.lower(), "table"))
+        with atomic(Path(path)) as draft:
+            draft.write_text(text, encoding="utf-8")
+
+    def save_counts(self, path: str | os.PathLike[str]) -> None:
+        """`profile` takes the file in place of a model, and prices it again without running anything."""
+        if not all(map(len, self.counts)):
+            raise UserError("No data was run, so there are no counts to save. Give --data.")
+        counts_file.save(Path(path), self.counts)
+
+    def __repr__(self) -> str:
+        return self.format()
+
+
+def _saved(model: Any) -> list[Counts] | None:
+    if isinstance(model, Result | Counts):
+        return model.counts if isinstance(model, Result) else [model]
+    path = Path(model).expanduser() if isinstance(model, str | os.PathLike) else None
+    return counts_file.load(path) if path and path.is_file() and counts_file.holds_counts(path) else None
+
+
+def _name_apart(runs: Sequence[Counts], given: Sequence[Any]) -> None:
+    names = Counter(counts.about.name for counts in runs)
+    for number, (counts, model) in enumerate(zip(runs, given, strict=True), 1):
+        if names[name := counts.about.name] > 1:
+            unique = isinstance(model, str | os.PathLike) and given.count(model) == 1
+            counts.about = replace(counts.about, name=str(model) if unique else f"{name} ({number})")
+
+
+def profile(
+    model: Any,
+    data: Any = None,
+    hw: str | Path | Sequence[str | Path] = "loihi2",
+    *,
+    arch: Any = None,
+    arch_args: Mapping[str, Any] | None = None,
+    trust: bool = False,
+    layout: str | None = None,
+    readout: str = "sum",
+    neuron: str | type | Sequence[str | type] = (),
+    dt: float | None = None,
+    executor: str | None = None,
+    split: Literal["test", "train"] = "test",
+    limit: int | None = None,
+    seed: int = 0,
+    steps: int | None = None,
+    frame_ms: float | None = None,
+    bin: Literal["time", "count"] | None = None,
+    sensor: tuple[int, int] | None = None,
+    encode: Literal["direct", "rate"] | None = None,
+    input: Literal["spikes", "analog"] | None = None,
+    density: on_paper.Densities | None = None,
+    cores: int | None = None,
+    batch: int | None = None,
+    real_time: bool = False,
+    duration_ms: float | None = None,
+    threads: int | None = None,
+    progress: "Progress | None" = None,
+) -> Result:
+    """Count what one model or a list of them does on `data`, and price it on `hw`.
+
+    A model is a torch module, the path of a model or of saved counts, or an earlier Result. The data is an array
+    of [N, T, ...], a pair of that and labels, a Dataset, a DataLoader, a path or a data set's name. The other
+    arguments are the command's options: see `profile --help`. Bad input raises `spikewatt.UserError`.
+    """
+    profiles = catalog.load([hw] if isinstance(hw, str | os.PathLike) else hw)
+    chip = ChipOptions(cores, batch, real_time, duration_ms)
+    models = list(model) if isinstance(model, list | tuple) else [model]
+    models = [
+        x for own in models for x in (EXAMPLES if own == "example" and not Path(own).exists() else [own])
+    ]
+    archs = list(arch) if isinstance(arch, list | tuple) else [arch]
+    if not models or len(archs) not in (1, len(models)):
+        raise UserError(
+            f"There are {len(models)} models and {len(archs)} --arch. Give it once, or once for each."
+        )
+    if threads is not None and threads < 1:
+        raise UserError(f"--threads is {threads}. Give a number from 1 up.")
+    if density is not None and data is not None:
+        raise UserError("--density stands in for data. Give one of the two.")
+
+    saved = [_saved(own) for own in models]
+    if all(saved) and (data is not None or density is not None or limit or steps or frame_ms):
+        raise UserError("Saved counts are priced as they are. Leave out the data options, or give the model.")
+    if not all(saved):
+        from spikewatt.data.samples import DataOptions
+        from spikewatt.importers.opening import ModelOptions, open_model
+        from spikewatt.studies import profiling
+
+        classes = [neuron] if isinstance(neuron, str | type) else neuron
+        names = [own if isinstance(own, str) else own.__name__ for own in classes]
+        options = DataOptions(split, limit, seed, steps, frame_ms, bin, encode, input, sensor)
+        opened = {
+            at: open_model(
+                own,
+                ModelOptions(
+                    archs[at % len(archs)], arch_args or {}, trust, layout, readout, names, dt, executor
+                ),
+            )
+            for at, own in enumerate(models)
+            if not saved[at]
+        }
+        found = profiling.count(list(opened.values()), data, options, density is not None, threads, progress)
+        for at, counts in zip(opened, found, strict=True):
+            saved[at] = [counts]
+    runs = [counts for own in saved for counts in own or ()]
+    _name_apart(runs, [given for given, own in zip(models, saved, strict=True) for _ in own or ()])
+    if all(map(len, runs)):
+        return Result(report.build(runs, profiles, chip), runs)
+    if any(map(len, runs)):
+        raise UserError(
+            f"{next(x for x in runs if not len(x)).about.name} has no data to run on. Give --data."
+        )
+    return Result(on_paper.build(runs, steps, density, profiles, chip), runs)

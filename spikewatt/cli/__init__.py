@@ -1,0 +1,65 @@
+"""The commands. Each parses its options, calls one library function and prints."""
+
+import os
+import sys
+import warnings
+
+import typer
+
+from spikewatt.cli import hw, profile, train
+from spikewatt.errors import UserError, brief
+
+_SETTINGS = {"help_option_names": ["-h", "--help"]}
+
+
+def _app(**commands: object) -> typer.Typer:
+    app = typer.Typer(
+        help="What a spiking network will cost on neuromorphic hardware.",
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode="rich",
+        context_settings=_SETTINGS,
+    )
+    for name, command in commands.items():
+        app.command(name, context_settings=_SETTINGS)(command)  # type: ignore[type-var]
+    return app
+
+
+def _run(app: typer.Typer, name: str) -> None:
+    arguments = sys.argv[1:] or ["--help"]
+    debug = "--debug" in arguments
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and ours need the cores
+    if not debug:
+        warnings.simplefilter("ignore")
+        os.environ.setdefault("LOGURU_LEVEL", "ERROR")  # SpikingJelly's notes on GPU libraries
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        sys.exit(app(arguments, prog_name=name, standalone_mode=False))
+    except (typer.Abort, KeyboardInterrupt):
+        sys.exit(130)
+    except Exception as error:
+        if debug:
+            raise
+        status, message = (
+            1,
+            f"{type(error).__name__}: {brief(error)}. This is a fault; --debug shows the traceback.",
+        )
+        if isinstance(error, UserError):
+            message = str(error)
+        elif hasattr(error, "format_message"):
+            status, message = 2, f"{error.format_message().rstrip('.')}. See {name} --help."
+        elif isinstance(error, MemoryError):
+            message = "Out of memory. Use fewer --threads, or shorter samples."
+        elif isinstance(error, OSError):
+            message = f"{error.filename or 'A file'}: {error.strerror or brief(error)}. Check the path and the disk."
+        print("error:", *message.split(), file=sys.stderr)
+        sys.exit(status)
+
+
+def main() -> None:
+    _run(_app(profile=profile.command, hw=hw.command, train=train.command), "spikewatt")
+
+
+def profile_main() -> None:
+    _run(_app(profile=profile.command), "profile")

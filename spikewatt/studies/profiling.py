@@ -1,0 +1,97 @@
+"""Runs models on their data, and describes each run."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from spikewatt.counts import About, Counts
+from spikewatt.data import arrays, sources
+from spikewatt.data.samples import DataOptions, Samples
+from spikewatt.engine import running
+from spikewatt.errors import UserError
+from spikewatt.importers.opening import Model
+
+# Given a model's name and its number of samples, it gives the function to call after each.
+Progress = Callable[[str, int], contextlib.AbstractContextManager[Callable[[], None]]]
+
+
+def _structure(model: Model, options: DataOptions) -> Counts:
+    """The layers alone. One blank step shows them, where the input's shape is known."""
+    layers, notes = [], ["its input's shape is unknown without data"]
+    if model.frame:
+        blank = arrays.in_memory(np.zeros((1, 1, *model.frame), np.float32))
+        job = model.job(replace(blank, form="steps", spikes=options.input == "spikes"))
+        layers, notes = job.executor.layers, [f"its input is taken as {options.input or 'analog'}"]
+    counts = Counts(layers, 0)
+    counts.about = About(
+        model.name, parameters=model.parameters, input=options.input or "analog", notes=(*model.notes, *notes)
+    )
+    return counts
+
+
+def _run(model: Model, samples: Samples, seed: int, threads: int | None, progress: Progress | None) -> Counts:
+    if not model.trained:
+        raise UserError(
+            f"{model.name} is an architecture with no weights. Give a checkpoint, with --arch {model.name}."
+        )
+    job = model.job(samples, seed)
+    with progress(model.name, len(samples)) if progress else contextlib.nullcontext(lambda: None) as done:
+        counts = running.run(job, model.options.readout, threads, done)
+    given, kind = job.samples, "spikes" if job.samples.spikes else "analog"
+    notes = [*given.notes, f"input taken as {kind} ({given.why})", *job.notes]
+    if given.labels is not None and counts.accuracy is None:
+        notes.append(
+            f"no accuracy: the output has {counts.about.classes} values, and labels reach {counts.labels.max()}"
+        )
+    about: dict[str, Any] = {
+        "executor": job.executor.name,
+        "reason": job.reason,
+        "data": given.name,
+        "input": kind,
+    }
+    counts.about = replace(
+        counts.about, name=model.name, parameters=model.parameters, notes=tuple(notes), **about
+    )
+    return counts
+
+
+def samples_for(model: Model, data: Any, options: DataOptions, loaded: dict[Any, Samples]) -> Samples | None:
+    """Without `data`, one of our own checkpoints runs on the data set that it names."""
+    own = model.card.data if model.card else ""
+    if data is None and not own:
+        return None
+    if data is None or (own and sources.known_name(data) == own):
+        data, options = own, model.data_options(options)
+    key = own if data is own else None, options
+    if key not in loaded:
+        loaded[key] = sources.load(data, options, model.frame)
+    return loaded[key]
+
+
+def count(
+    models: Sequence[Model],
+    data: Any,
+    options: DataOptions,
+    on_paper: bool,
+    threads: int | None,
+    progress: Progress | None,
+) -> list[Counts]:
+    runs, loaded = [], dict[Any, Samples]()
+    for model in models:
+        if (
+            data is None
+            and model.card
+            and model.card.data
+            and not on_paper
+            and (missing := sources.missing(model.card.data))
+        ):
+            model, samples = replace(model, notes=[*model.notes, missing.rstrip(".")]), None
+        else:
+            samples = None if on_paper else samples_for(model, data, options, loaded)
+        runs.append(
+            _run(model, samples, options.seed, threads, progress) if samples else _structure(model, options)
+        )
+    return runs
