@@ -1,5 +1,6 @@
 """The commands. Each parses its options, calls one library function and prints."""
 
+import logging
 import os
 import sys
 import warnings
@@ -31,6 +32,7 @@ def _run(app: typer.Typer, name: str) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and ours need the cores
     if not debug:
         warnings.simplefilter("ignore")
+        logging.disable(logging.WARNING)
         os.environ.setdefault("LOGURU_LEVEL", "ERROR")  # SpikingJelly's notes on GPU libraries
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")

@@ -104,7 +104,10 @@ def _check_totals(
     fit: Fit, limits: CoreLimits, groups: Sequence[Population], layers: Sequence[Layer]
 ) -> None:
     first = next((layer for layer in layers if DATA in layer.after), layers[0])
-    last = next(group for group in groups if group.layer is layers[-1] and not group.pool)
+    read = {
+        name for group in groups for feed in group.feeds for name in feed.after if name != group.layer.name
+    }
+    last = max(reversed(groups), key=lambda group: not group.pool and group.layer.name not in read)
     hidden = [group for group in groups if group is not last] or [last]
     widest = max(layers, key=lambda layer: layer.nonzero_weights / max(layer.inputs, 1))
     neurons, biggest = sum(group.size for group in groups), max(hidden, key=lambda group: group.size).layer

@@ -13,7 +13,9 @@ def listing(profiles: Sequence[Profile]) -> list[Block]:
     for profile in profiles:
         priced = getattr(profile, "energy", None) or profile.model in ("dense", "units")
         gives = "fit" if not priced else "energy, latency, fit" if hasattr(profile, "limits") else "energy"
-        grades = [x.grade for _, x in profile.constants()] + [getattr(profile, "limits", Sourced(grade="measured")).grade]
+        grades = [x.grade for _, x in profile.constants()] + [
+            getattr(profile, "limits", Sourced(grade="measured")).grade
+        ]
         grade = max(grades, key=GRADES.index)
         rows.append([profile.name, profile.title, gives, grade])
     return [

@@ -20,7 +20,7 @@ WORDS = {
     "folded": "takes [T·B, ...]",
     "static": "takes a still image",
 }
-STATEFUL, TIMED, RUNS = 3, 2, 1  # how well a layout fits
+STATEFUL, TIMED, RUNS, MIXES = 3, 2, 1, 0  # how well a layout fits
 PROBE_STEPS = 3
 
 
@@ -78,10 +78,15 @@ def _judged(trace: Trace, timeline: Timeline, layout: str, given: bool) -> int:
         if any(value.stride not in (0, value.size // max(call.steps, 1)) for value in call.inputs):
             raise Misfit(f"its neuron {call.scope!r} would take the batch for time")
     if own and own != steps and not (own % steps == 0 and given):
-        raise Misfit(f"its neurons would run {own} steps on a sample of {steps}")
+        hint = f"; if that is meant, give --layout {layout}" * (
+            own % steps == 0 and layout in ("step", "time-first", "batch-first")
+        )
+        raise Misfit(f"its neurons would run {own} steps on a sample of {steps}{hint}")
     if trace.chains and layout == "static" and steps == 1 and not given and single:
         return RUNS
-    return STATEFUL if own else TIMED if timeline.takes_time else RUNS
+    if own:
+        return STATEFUL
+    return MIXES if any(x.lost for x in trace.values()) else TIMED if timeline.takes_time else RUNS
 
 
 def attempt(subject: Subject, samples: Samples, layout: str, x: np.ndarray, given: bool = False) -> Fit:
