@@ -78,6 +78,7 @@ def profile(
     readout: str = "sum",
     neuron: str | type | Sequence[str | type] = (),
     dt: float | None = None,
+    fire_on_ties: bool = False,
     executor: str | None = None,
     split: Literal["test", "train"] = "test",
     limit: int | None = None,
@@ -129,13 +130,11 @@ def profile(
         classes = [neuron] if isinstance(neuron, str | type) else neuron
         names = [own if isinstance(own, str) else own.__name__ for own in classes]
         options = DataOptions(split, limit, seed, steps, frame_ms, bin, encode, input, sensor)
+        common = ModelOptions(
+            None, arch_args or {}, trust, layout, readout, names, dt, executor, fire_on_ties
+        )
         opened = {
-            at: open_model(
-                own,
-                ModelOptions(
-                    archs[at % len(archs)], arch_args or {}, trust, layout, readout, names, dt, executor
-                ),
-            )
+            at: open_model(own, replace(common, arch=archs[at % len(archs)]))
             for at, own in enumerate(models)
             if not saved[at]
         }

@@ -35,6 +35,9 @@ Readout = Annotated[
 ]
 Neuron = Annotated[Words, option("Model", "A class of your own whose output is spikes.", "CLASS")]
 Dt = Annotated[Real, option("Model", "The time step of a NIR file that records none.", "SECONDS")]
+FireOnTies = Annotated[
+    bool, option("Model", "Lava-DL: fire on reaching the threshold.", None, "--fire-on-ties")
+]
 
 Data = Annotated[Text, option("Data", "A file, a folder, a data set's name or FILE.py:callable.", "PATH")]
 Split = Annotated[str, option("Data", "test (default) or train.", "NAME")]

@@ -1,6 +1,7 @@
 """Frames as arrays of [N, T, ...]: in memory, or read sample by sample from .npy and .npz files."""
 
 import math
+import threading
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -16,6 +17,7 @@ from spikewatt.data.samples import Pending, Samples, Stream, by_index, class_lab
 from spikewatt.errors import UserError, blame
 
 RESAVE = "Save it again with numpy.savez(path, x=frames, y=labels)."
+_PARSING = threading.Lock()  # NumPy parses headers with ast, which two threads can break in Python 3.11
 
 
 def checked(frames: np.ndarray, where: str) -> np.ndarray:
@@ -63,7 +65,7 @@ class Stored:
 
     @classmethod
     def at(cls, name: str, opener: Callable[[], AbstractContextManager[IO[bytes]]], size: int) -> "Stored":
-        with blame(f"{name} is not a NumPy array", RESAVE), opener() as file:
+        with blame(f"{name} is not a NumPy array", RESAVE), opener() as file, _PARSING:
             formats = np.lib.format
             old = formats.read_magic(file) == (1, 0)
             shape, fortran, dtype = (formats.read_array_header_1_0 if old else formats.read_array_header_2_0)(
@@ -84,7 +86,9 @@ class Stored:
         limits.check(f"Values in {self.name}", math.prod(self.shape), limit)
         limits.check(f"Bytes in {self.name}", math.prod(self.shape) * self.dtype.itemsize, 8 * limit)
         with blame(f"{self.name} is damaged", "Copy it again."), self.open() as file:
-            return np.lib.format.read_array(file)
+            file.seek(self.offset)
+            values = np.frombuffer(file.read(math.prod(self.shape) * self.dtype.itemsize), self.dtype)
+            return values.reshape(self.shape, order="F" if self.fortran else "C")
 
     def stream(self, indices: Sequence[int]) -> Iterator[Pending]:
         size = math.prod(self.shape[1:]) * self.dtype.itemsize

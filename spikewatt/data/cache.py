@@ -2,17 +2,18 @@
 
 import contextlib
 import hashlib
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
 
 from spikewatt.data.samples import DataOptions
 from spikewatt.data.sparse import Sparse
 from spikewatt.files import atomic, cache_folder
 
-VERSION = 1  # raise it when a reader or the binning changes
+VERSION = 2  # raise it when a reader or the binning changes
 
 
 def identity(path: Path) -> tuple[object, ...]:
@@ -23,12 +24,12 @@ def identity(path: Path) -> tuple[object, ...]:
 def cached(source: object, options: DataOptions, make: Callable[[], Sparse]) -> Sparse:
     """An entry that is missing or damaged is made again."""
     key = repr((VERSION, source, options.steps, options.frame_ms, options.bin, options.sensor))
-    path = cache_folder() / "frames" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.npz"
-    damaged = contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
-    with damaged, path.open("rb") as file, np.load(file) as kept:
-        shape, seconds = tuple(kept["shape"].tolist()), float(kept["seconds"])
+    path = cache_folder() / "frames" / hashlib.sha256(key.encode()).hexdigest()[:32]
+    with contextlib.suppress(OSError, KeyError, SafetensorError):
+        kept = load(path.read_bytes())
+        shape, seconds = tuple(kept["shape"].tolist()), kept["seconds"].item()
         return Sparse(shape, kept["starts"], kept["cells"], kept["values"], seconds)
     frames = make().merged()
     with contextlib.suppress(OSError), atomic(path) as draft:  # a full or read-only disk only costs time
-        np.savez(draft, **vars(frames))
+        draft.write_bytes(save({name: np.ascontiguousarray(x) for name, x in vars(frames).items()}))
     return frames

@@ -1,4 +1,8 @@
-"""Lava-DL's network.net → Graph, as Lava's fixed-point models run it. Each connection takes one step."""
+"""Lava-DL's network.net → Graph, as Lava's fixed-point models run it.
+
+In Lava each connection takes a step, and a layer is cleared when a sample's first step reaches it. That
+pipeline is taken out here: step t of a layer behind d connections is Lava's step t + d.
+"""
 
 import math
 from typing import Any
@@ -15,7 +19,7 @@ Tree = dict[str, Any]
 _FULL, _UNIT = 4096, 64
 
 
-def _neuron(graph: Graph, name: str, layer: Tree, source: str) -> str:
+def _neuron(graph: Graph, name: str, layer: Tree, source: str, ties: bool) -> str:
     neuron, shape = layer["neuron"], graph.shapes[source]
     kind = text(neuron["type"])
     if kind not in ("LOIHI", "CUBA") or np.any(neuron.get("gradedSpike", False)):
@@ -38,14 +42,14 @@ def _neuron(graph: Graph, name: str, layer: Tree, source: str) -> str:
         inputs=(source,),
         current_keep=(_FULL - each(neuron["iDecay"])) * biased,
         voltage_keep=_FULL - each(neuron["vDecay"]),
-        threshold=_UNIT * each(neuron["vThMant"]),
+        threshold=_UNIT * each(neuron["vThMant"]) - ties,
         bias=_UNIT * each(layer.get("bias", 0)) * biased,
     )
     return graph.add(node)
 
 
 def _connection(graph: Graph, name: str, layer: Tree, source: str) -> str:
-    weight, steps = np.asarray(layer["weight"], np.float32), np.asarray(layer.get("delay", 0)).astype(int) + 1
+    weight, steps = np.asarray(layer["weight"], np.float32), np.asarray(layer.get("delay", 0)).astype(int)
     if (weight != np.rint(weight)).any():
         raise UserError(
             f"Layer {name!r} has weights that are no integers. Export it with Lava-DL's export_hdf5."
@@ -75,17 +79,19 @@ def _input_shape(first: Tree) -> n.Shape:
     return (max(shape),) if math.prod(shape) == max(shape) else shape
 
 
-def convert(tree: Tree) -> tuple[Graph, list[str]]:
+def convert(tree: Tree, ties: bool) -> tuple[Graph, list[str]]:
+    """With `ties`, a neuron fires on reaching its threshold, as in early SLAYER. Loihi must pass it."""
     layers = [tree["layer"][key] for key in sorted(tree["layer"], key=int)]
-    graph, notes = Graph(), ["Loihi's integer neurons, with one step of delay for each connection"]
+    graph, notes = Graph(), ["Loihi's integer neurons, with Lava's pipeline delay taken out"]
+    notes += ["neurons fire on reaching the threshold, which Loihi's do not"] * ties
     last = graph.add(n.Input(shape=_input_shape(layers[0])))
     for number, layer in enumerate(layers):
         kind = text(layer["type"])
         name = f"{kind}{number}"
         if kind in ("dense", "conv"):
-            last = _neuron(graph, name, layer, _connection(graph, name, layer, last))
+            last = _neuron(graph, name, layer, _connection(graph, name, layer, last), ties)
         elif kind == "input" and "neuron" in layer:
-            last = _neuron(graph, name, layer, last)
+            last = _neuron(graph, name, layer, last, ties)
             notes.append("the data is the bias of the input neurons")
         elif kind not in ("input", "flatten"):
             raise UserError(

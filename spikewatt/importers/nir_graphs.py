@@ -129,6 +129,13 @@ class _Builder:
         for source, target in edges:
             self.sources[target].append(source)
             self.targets[source].append(target)
+        # A delay that follows weights alone is built with them.
+        self.absorbed = {
+            target
+            for source, target in edges
+            if (nodes[source]["type"], nodes[target]["type"]) == ("Linear", "Delay")
+            and len(self.targets[source]) == len(self.sources[target]) == 1
+        }
 
     def reached(self, start: str) -> list[str]:
         """Nodes by their distance from the input."""
@@ -163,7 +170,7 @@ class _Builder:
         self, order: list[str], cuts: set[Edge], shapes: dict[str, n.Shape]
     ) -> tuple[Graph, dict[str, str]]:
         """Without `shapes`, edges from nodes not yet built are left out: that pass only finds the shapes."""
-        graph, names, late, self.absorbed = Graph(), dict[str, str](), {}, set[str]()
+        graph, names, late = Graph(), dict[str, str](), {}
         for name in order:
             reads = [names[x] for x in self.sources[name] if x in names and (x, name) not in cuts]
             for source in (x for x in self.sources[name] if (x, name) in cuts):
@@ -207,13 +214,7 @@ class _Builder:
                 made = n.Linear(name=name, weight=weight, bias=bias)
                 source = graph.reshaped(source, (math.prod(shape),))
                 made, after = replace(made, inputs=(source,)), self.targets[name]
-                waits = (
-                    len(after) == 1
-                    and self.nodes[after[0]]["type"] == "Delay"
-                    and self.sources[after[0]] == [name]
-                )
-                if waits and bias is None:
-                    self.absorbed.add(after[0])
+                if self.absorbed.intersection(after):
                     return delayed(graph, made, self.steps(after[0]) - ((name, after[0]) in cuts))
         elif kind in ("SumPool2d", "AvgPool2d"):
             made = n.Pool(

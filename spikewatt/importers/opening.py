@@ -35,6 +35,7 @@ class ModelOptions:
     neurons: Sequence[str] = ()
     dt: float | None = None
     executor: str | None = None
+    fire_on_ties: bool = False
 
     def __post_init__(self) -> None:
         choice("--layout", self.layout, ("time-first", "batch-first", "step", "static", None))
@@ -99,7 +100,7 @@ def _from_hdf5(path: Path, options: ModelOptions) -> tuple[Graph, list[str]]:
         if "node" in tree:
             return nir_graphs.convert(tree["node"], options.dt)
         if "layer" in tree:
-            return lava_dl.convert(tree)
+            return lava_dl.convert(tree, options.fire_on_ties)
     raise UserError(f"{path} is HDF5, but neither NIR nor Lava-DL. If it is the data, give it with --data.")
 
 

@@ -137,8 +137,11 @@ def test_a_subclass_with_its_own_dynamics_is_not_taken_for_its_parent():
 def test_a_small_spikformer():
     net = Spikformer(T=4, img_size_h=32, img_size_w=32, num_classes=10, embed_dims=32, num_heads=2, depths=1)
     x = torch.rand(3, 3, 32, 32)
-    for _ in range(30):  # so that batch norm has statistics, and every layer fires
+    for _ in range(30):  # so that batch norm has statistics
         net(x), functional.reset_net(net)
+    for part in net.modules():
+        if isinstance(part, nn.modules.batchnorm._BatchNorm):
+            part.bias.data.fill_(1)
     result = on_torch(net, x)
 
     def run():
@@ -148,7 +151,7 @@ def test_a_small_spikformer():
     expected = hooked_count(net, run, neuron.BaseNode)
     assert {name: graded(result)[name] for name in expected} == expected
     products = [row for row in rows(result).values() if row["kind"] == "matmul"]
-    assert sum(row["dense_macs"] for row in products) == 3 * 4 * 2 * (2 * 4 * 4 * 16)
+    assert sum(row["dense_macs"] for row in products) == 3 * 4 * 2 * (2 * 16 * 16 * 4)
     assert sum(row["synops_ac"] for row in products) > 0
     assert [row["name"] for row in rows(result).values() if row["synops_mac"]] == [next(iter(rows(result)))]
     assert result.models[0]["steps"] == 4 and result.models[0]["energy"]["loihi2"]["fits"] is False

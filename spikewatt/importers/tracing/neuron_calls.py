@@ -137,4 +137,6 @@ def opaque(
             tag.signal, tag.arrivals = Spikes(None) if out.min() < 0 else Spikes(), spikes.float().round()
         call.row, call.tally = Layer(name, kind, out.numel(), stateful=True), spike_tally(spikes)
         call.site, call.age = name, inner.age if inner else 0
+        if mode := getattr(module, "step_mode", None):  # SpikingJelly's may hide their sums in one operation
+            recorder.ages[name] = call.age = len(out) if mode == "m" else recorder.ages.get(name, 0) + 1
     return result

@@ -225,9 +225,8 @@ class Flow:
                     terms[value] = terms.get(value, (0, None))[0] + own * factor, tag
             terms = {value: term for value, term in terms.items() if term[0]}
             if len(terms) == 1 and (left := next(iter(terms.values())))[0] == 1 and left[1]:
-                return replace(
-                    left[1], value=self.call.outputs[0], terms=None
-                )  # a straight-through estimator
+                self.call.inputs = list(terms)  # a straight-through estimator: all else has cancelled
+                return replace(left[1], value=self.call.outputs[0], terms=None)
             return replace(self._analog(), terms=terms if len(terms) <= _TERMS else None)
         signal = signals.joined([signals.scaled(getattr(x, KEY).signal, factor) for x, factor in parts])
         if repeats and signal == Spikes(None):  # a decaying trace is a number

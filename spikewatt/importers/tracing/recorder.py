@@ -47,6 +47,7 @@ class Recorder(TorchFunctionMode):
         self.scopes: list[tuple[str, nn.Module | None, Any]] = [("", None, None)]  # each with its frame
         self.inside: nn.Module | None = None  # a neuron whose dynamics are not ours
         self.touched: set[int] = set()
+        self.ages: dict[str, int] = {}  # the steps that such neurons have run
         self._exported = ""
 
     def give(self, tensor: Tensor, spikes: bool) -> Tensor:

@@ -1,0 +1,110 @@
+import subprocess
+import sys
+
+import pytest
+
+from spikewatt import UserError
+from spikewatt.hwconfigs import catalog, units
+
+OWN = """format: 1
+model: cores
+energy:
+  synop: {value: 23.6 pJ, grade: measured, source: our bench}
+limits:
+  cores: 4
+  neurons_per_core: 256
+"""
+
+
+def read(tmp_path, text):
+    (tmp_path / "mine.yaml").write_bytes(text.encode())
+    return catalog.read(tmp_path / "mine.yaml")
+
+
+def test_every_shipped_constant_has_a_source_and_lies_in_its_range():
+    for profile in catalog.load(["all"]):
+        for name, constant in profile.constants():
+            assert constant.source in profile.sources and "grade" in constant.model_fields_set, (
+                profile.name,
+                name,
+            )
+            assert constant.range is None or constant.range[0] <= constant.value <= constant.range[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "joules"),
+    [("23.6 pJ", 23.6e-12), ("23.6e-12", 23.6e-12), ("1e-12", 1e-12), ("23.6pj", 23.6e-12), ("0.5 uJ", 5e-7)],
+)
+def test_quantities_mean_what_they_say(tmp_path, text, joules):
+    assert read(tmp_path, OWN.replace("23.6 pJ", text)).energy.synop.value == joules
+
+
+def test_a_file_as_people_save_it(tmp_path):
+    saved = "\ufeff# My chip\r\n\r\n" + OWN.replace("\n", "  \r\n").replace(
+        "neurons_per_core", "Neurons-per-core"
+    )
+    assert read(tmp_path, saved.replace("measured", "Measured")) == read(tmp_path, OWN)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("synop:", "sinop:", "line 4, energy.sinop: no such key. Did you mean 'synop'"),
+        ("23.6 pJ", "23.6 mW", "line 4, energy.synop.value: 'mW' is the wrong unit"),
+        ("23.6 pJ", "23.6 MJ", "wrong unit"),
+        ("23.6 pJ", "-1 pJ", "line 4, energy.synop.value: -1 pJ is negative"),
+        ("23.6 pJ", "'23,6 pJ'", "a point and no commas"),
+        ("23.6 pJ", ".nan", "no number"),
+        ("measured", "guessed", "line 4, energy.synop.grade"),
+        ("cores: 4", "cores: 0", "line 6, limits.cores"),
+        ("  cores: 4\n", "", "line 5, limits.cores: it is missing"),
+        ("cores: 4", "cores: 4\n  cores: 8", "line 7: 'cores' is given twice"),
+        ("  cores", "\tcores", "line 6"),
+        ("model: cores", "model: chip", "line 2, model: choose from"),
+        ("format: 1", "format: 2", "format 2"),
+    ],
+)
+def test_a_mistake_is_named_with_its_place(tmp_path, old, new, message):
+    with pytest.raises(UserError, match=message):
+        read(tmp_path, OWN.replace(old, new))
+
+
+def test_nested_aliases_are_refused_at_once(tmp_path):
+    levels = "".join(f"l{i + 1}: &l{i + 1} [{', '.join([f'*l{i}'] * 9)}]\n" for i in range(12))
+    with pytest.raises(UserError, match="past the limit"):
+        read(tmp_path, "l0: &l0 [x]\n" + levels)
+
+
+@pytest.mark.parametrize(
+    ("value", "unit", "text"),
+    [
+        (999.6e-6, "J", "1.00 mJ"),
+        (-1.5e-9, "J", "-1.50 nJ"),
+        (0, "J", "0 J"),
+        (12, "", "12"),
+        (1200, "", "1.20 k"),
+    ],
+)
+def test_figures_have_three_digits(value, unit, text):
+    assert units.show(value, unit) == text
+
+
+def test_the_hw_command(cli, tmp_path):
+    assert all(name in cli("hw") for name in catalog.names())
+    for name in catalog.names():
+        assert max(map(len, cli("hw", name).splitlines())) <= 80
+    assert "Davies" in cli("hw", "LOIHI2") and "23.6 pJ" in cli("hw", "loihi2")
+    cli("hw", "loihi2", "--copy", tmp_path / "mine.yaml")
+    own, original = catalog.load([tmp_path / "mine.yaml", "loihi2"])
+    assert own.name == "mine" and own.energy == original.energy
+    assert "exists already" in cli.refuses("hw", "odin", "--copy", tmp_path / "mine.yaml")
+    assert "loihi2" in cli.refuses("hw", "loihi3")
+
+
+@pytest.mark.parametrize("arguments", [["hw"], ["--help"], ["profile", "--help"]])
+def test_light_commands_load_nothing_heavy(arguments):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "spikewatt", *arguments], capture_output=True, text=True
+    )
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0 and "typer" in loaded and not loaded & {"torch", "numba", "numpy"}
