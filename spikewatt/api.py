@@ -99,9 +99,9 @@ def profile(
 ) -> Result:
     """Count what one model or a list of them does on `data`, and price it on `hw`.
 
-    A model is a torch module, the path of a model or of saved counts, or an earlier Result. The data is an array
-    of [N, T, ...], a pair of that and labels, a Dataset, a DataLoader, a path or a data set's name. The other
-    arguments are the command's options: see `profile --help`. Bad input raises `spikewatt.UserError`.
+    A model is a torch module, the path of a model or of saved counts, or an earlier Result. The data is
+    an array of [N, T, ...], a pair of that and labels, a Dataset, a DataLoader, a path or a data set's name.
+    The other arguments are the command's options. Bad input raises `spikewatt.UserError`.
     """
     profiles = catalog.load([hw] if isinstance(hw, str | os.PathLike) else hw)
     chip = ChipOptions(cores, batch, real_time, duration_ms)

@@ -1,5 +1,7 @@
 """Published networks, written as their users would. The benchmarks use them too."""
 
+import itertools
+
 import snntorch as snn
 import torch
 from spikingjelly.activation_based import functional, layer, neuron
@@ -27,7 +29,7 @@ class SEWResNet18(nn.Module):
     def __init__(self, width=64, classes=1000, steps=4):
         super().__init__()
         sizes = [width, *(width << stage for stage in range(4) for _ in range(2))]
-        blocks = [SEWBlock(a, b, b // a) for a, b in zip(sizes, sizes[1:], strict=False)]
+        blocks = [SEWBlock(a, b, b // a) for a, b in itertools.pairwise(sizes)]
         self.stem = nn.Sequential(SEWBlock.unit(3, width, 7, 2), layer.MaxPool2d(3, 2, 1))
         self.blocks, self.steps = nn.Sequential(*blocks), steps
         self.head = nn.Sequential(

@@ -54,7 +54,7 @@ def _run(app: typer.Typer, name: str) -> None:
         elif isinstance(error, MemoryError):
             message = "Out of memory. Use fewer --threads, or shorter samples."
         elif isinstance(error, OSError):
-            message = f"{error.filename or 'A file'}: {error.strerror or brief(error)}. Check the path and the disk."
+            message = f"{error.filename or 'A file'}: {error.strerror or brief(error)}. Check path and disk."
         print("error:", *message.split(), file=sys.stderr)
         sys.exit(status)
 

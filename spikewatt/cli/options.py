@@ -14,7 +14,10 @@ def option(panel: str, text: str, metavar: str | None = None, *names: str) -> An
     return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
 
 
-Words, Text, Whole, Real = list[str] | None, str | None, int | None, float | None
+Words = list[str] | None
+Text = str | None
+Whole = int | None
+Real = float | None
 
 Hw = Annotated[
     Words, option("Options", "A profile, a YAML file or 'all'; repeat it for more. Default: loihi2.", "NAME")

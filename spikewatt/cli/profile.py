@@ -32,9 +32,8 @@ def _check_targets(targets: list[Path], inputs: list[str]) -> None:
     taken = [Path(name).expanduser().resolve() for name in inputs]
     for target in targets:
         if target.is_dir() or target.resolve() in taken:
-            raise UserError(
-                f"{target} is {'a folder' if target.is_dir() else 'in use by this command'}. Name another file."
-            )
+            what = "a folder" if target.is_dir() else "in use by this command"
+            raise UserError(f"{target} is {what}. Name another file.")
         taken.append(target.resolve())
 
 
@@ -99,8 +98,8 @@ def command(
             arch=arch, arch_args=o.arch_args(arch_arg), trust=trust, layout=layout, readout=readout,
             neuron=neuron or (), dt=dt, fire_on_ties=fire_on_ties, executor=executor,
             limit=limit, seed=seed, steps=steps, frame_ms=frame_ms, sensor=o.sensor(sensor), **named,
-            density=o.densities(density), cores=cores, batch=batch, real_time=real_time, duration_ms=duration_ms,
-            threads=threads, progress=_bar,
+            density=o.densities(density), cores=cores, batch=batch, real_time=real_time,
+            duration_ms=duration_ms, threads=threads, progress=_bar,
         )  # fmt: skip
     if save_counts:
         result.save_counts(save_counts)

@@ -86,7 +86,7 @@ def gestures(name: str, recordings: Sequence[Path], options: DataOptions) -> Sam
     """One sample for each labelled span: the events with start <= t < end."""
     for path in recordings:
         require(path, _AGAIN)
-    clips = [(path, *row) for path in recordings for row in spans(label_file(path)).tolist()]
+    clips = [(path, a, b, c) for path in recordings for a, b, c in spans(label_file(path)).tolist()]
 
     def stream(indices: Sequence[int]) -> Iterator[Pending]:
         opened = None

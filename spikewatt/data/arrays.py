@@ -106,7 +106,7 @@ class Stored:
 
 
 def npy(path: Path) -> Stored:
-    return Stored.at(str(path), partial(path.open, "rb"), path.stat().st_size)
+    return Stored.at(str(path), lambda: path.open("rb"), path.stat().st_size)
 
 
 def npz(source: Path | IO[bytes], name: str) -> dict[str, Callable[[], Stored]]:

@@ -121,13 +121,13 @@ def samples(source: Any, options: DataOptions, frame: Sequence[int] | None, name
 def _spooled(
     name: str, items: Iterable[tuple[int, Item]], options: DataOptions, frame: Sequence[int] | None
 ) -> Samples:
-    spool, labels, binary, events = _Spool(), [], True, False
+    spool, labels, binary, events = _Spool(), list[Any](), True, False
     shape: tuple[int, ...] = ()
     for index, (x, y) in items:
         where = f"Sample {index} of {name}"
         limits.check(f"Samples in {name}", index, limits.SAMPLES, "Give a source that ends.")
         if x.dtype.names:  # raw events, as Tonic gives them
-            sensor = options.sensor or (frame and len(frame) == 3 and (frame[2], frame[1]))
+            sensor = options.sensor or ((frame[2], frame[1]) if frame and len(frame) == 3 else None)
             if not sensor:
                 raise UserError(
                     f"{name} gives raw events. Give the sensor's size with --sensor WIDTHxHEIGHT."

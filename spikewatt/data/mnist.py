@@ -10,7 +10,7 @@ import numpy as np
 
 from spikewatt import limits
 from spikewatt.data.samples import Samples, by_index, class_labels
-from spikewatt.errors import UserError, blame
+from spikewatt.errors import blame
 from spikewatt.files import require
 
 IMAGES = re.compile(r"images[-.]idx3-ubyte(\.gz)?$", re.I)

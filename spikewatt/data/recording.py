@@ -102,7 +102,8 @@ def binning(name: str, options: DataOptions) -> str:
         return f"events counted in frames of {options.frame_ms:g} ms from the first event"
     if options.steps is None:
         raise UserError(f"{name} holds raw events. Say how the model takes them: --steps T or --frame-ms MS.")
-    return f"events counted in {options.steps} frame{'s' * (options.steps > 1)} of equal {'event count' if options.bin == 'count' else 'time'}"
+    measure = "event count" if options.bin == "count" else "time"
+    return f"events counted in {options.steps} frame{'s' * (options.steps > 1)} of equal {measure}"
 
 
 def event_samples(

@@ -100,9 +100,10 @@ def run(
                         counts.about = About(classes=dense(outputs[0][:1]).size)
                     done()
                 if totals[fractions].any():
+                    name, index = spiking[totals[fractions].argmax()].name, samples.indices[place]
                     raise UserError(
-                        f"Layer {spiking[totals[fractions].argmax()].name!r} is given spikes that are no whole "
-                        f"numbers from 0 up, in sample {samples.indices[place]}. Use --input analog for such data."
+                        f"Layer {name!r} is given spikes that are no whole numbers from 0 up, in sample "
+                        f"{index}. Use --input analog for such data."
                     )
         except BaseException:
             stop.set()

@@ -15,8 +15,10 @@ def _late(graph: Graph, source: str, steps: int) -> str:
 
 
 def delayed(graph: Graph, source: str | n.Linear, steps: np.ndarray | int) -> str:
-    """`source` is a node of the graph, or weights to add. Those are split by delay, so that each part is billed
-    only for the spikes that arrive in time."""
+    """`source` is a node of the graph, or weights to add.
+
+    Weights are split by delay, so that each part is billed only for the spikes that arrive in time.
+    """
     limits.check("Steps of delay", np.max(steps), limits.DELAY, "Check the model file, and --dt.")
     if np.ptp(steps) == 0:
         return _late(graph, source if isinstance(source, str) else graph.add(source), int(np.max(steps)))

@@ -54,7 +54,7 @@ def traits(node: n.AnyNeuron) -> tuple[str, ...]:
 def wired(
     layer: Layer, reads: Iterable[Step], look: Callable[[Step], tuple[str | Stage | None, Iterable[Step]]]
 ) -> Layer:
-    """Walk back from a layer to the rows that feed it. `look` gives a row's name or a stage, and what that reads."""
+    """Walk back to the rows that feed a layer. `look` gives a row's name or a stage, and what it reads."""
     waiting, seen, after, through = list(reads), set(), dict[str, None](), dict[Stage, None]()
     while waiting:
         if (step := waiting.pop()) not in seen:

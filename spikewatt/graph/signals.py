@@ -88,9 +88,8 @@ def with_arrivals(graph: Graph) -> tuple[Graph, dict[str, str]]:
     arrivals: dict[str, str] = {}
     for name, signal in signals.items():
         node = graph.nodes[name]
-        if signal == Spikes() and all(arrivals.get(source, source) == source for source in node.inputs):
-            arrivals[name] = name
-        elif isinstance(node, n.AnyNeuron) and node.spiking:
+        plain = signal == Spikes() and all(arrivals.get(source, source) == source for source in node.inputs)
+        if plain or (isinstance(node, n.AnyNeuron) and node.spiking):
             arrivals[name] = name
         elif isinstance(signal, Spikes):
             arrivals[name] = graph.unused(f"{name}:arrivals")

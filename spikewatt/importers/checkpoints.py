@@ -119,7 +119,7 @@ def model_in(content: Any, path: Path) -> tuple[torch.nn.Module | dict[str, torc
     """The module or state dict in a loaded file, and a note if another was passed over."""
     if isinstance(content, torch.nn.Module):
         return content, []
-    entries = dict(enumerate(content)) if isinstance(content, list | tuple) else content
+    entries: Any = dict(enumerate(content)) if isinstance(content, list | tuple) else content
     if not isinstance(entries, Mapping):
         raise UserError(f"{path} holds a {type(content).__name__}, not weights. Save model.state_dict().")
     inner = {key: x for key, x in entries.items() if isinstance(x, torch.nn.Module) or _is_weights(x)}

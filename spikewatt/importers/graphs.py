@@ -40,7 +40,8 @@ def prepare(graph: Graph, samples: Samples, notes: Sequence[str]) -> Job:
         samples = stills if _fits(stills.shape, shape) else samples
     if not _fits(samples.shape, shape):
         raise UserError(
-            f"The model takes frames of {list(shape)}, and {name} holds {list(samples.shape)}. Check the data."
+            f"The model takes frames of {list(shape)}, and {name} holds {list(samples.shape)}. "
+            "Check the data."
         )
     if samples.form == "still" and stateful:
         raise UserError(f"The model runs over time, and {name} holds still images. Add --encode and --steps.")

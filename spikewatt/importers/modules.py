@@ -41,15 +41,15 @@ def _check_counts(fit: Fit, found: alike.Comparison) -> None:
     totals: dict[tuple[str, str, str | None], list[int]] = defaultdict(lambda: [0, 0])
     layers = found.simulator.layers
     ours = np.split(found.table, np.cumsum([len(layer.fields) for layer in layers])[:-1], axis=1)
-    for side, tables in enumerate((rows(fit.trace).values(), zip(layers, ours, strict=False))):
-        for layer, table, *_ in tables:
+    observed = [(row.layer, row.table) for row in rows(fit.trace).values()]
+    for side, tables in enumerate((observed, list(zip(layers, ours, strict=False)))):
+        for layer, table in tables:
             for field, total in zip(layer.fields, table.sum(axis=0).tolist(), strict=True):
                 if field in _COMPARED[layer.reads]:
                     totals[layer.row, field, layer.reads if field != "runs" else None][side] += total
+    few_inputs = 4 * max((layer.dense_macs // max(layer.inputs, 1) for layer in layers), default=0)
     for (name, field, reads), (theirs, mine) in totals.items():
-        slack = (_ROUNDING * theirs + max(x.dense_macs // max(x.inputs, 1) for x in layers) * 4) * (
-            reads == "analog"
-        )
+        slack = _ROUNDING * theirs + few_inputs if reads == "analog" else 0
         if abs(theirs - mine) > slack:
             raise Inexpressible(
                 f"the graph counted {name!r} differently ({field}: {mine:,} against {theirs:,})"

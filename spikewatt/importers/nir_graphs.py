@@ -27,7 +27,7 @@ _TIMED = ("LIF", "LI", "CubaLIF", "CubaLI", "Delay")
 
 def _flattened(tree: Tree, prefix: str = "") -> tuple[dict[str, Tree], list[Edge], list[str], list[str]]:
     """Nodes, edges, inputs and outputs, with each subgraph opened."""
-    nodes, edges, ports = {}, [], {}
+    nodes, edges, ports = dict[str, Tree](), list[Edge](), {}
     kinds = {key: text(node["type"]) for key, node in tree["nodes"].items()}
     for key, node in tree["nodes"].items():
         if kinds[key] == "NIRGraph":
@@ -152,7 +152,7 @@ class _Builder:
         return np.rint(exact.clip(max=2 * limits.DELAY)).astype(int)
 
     def cut(self, order: list[str]) -> tuple[list[str], set[Edge]]:
-        """A running order, and the edges that take one step: in a cycle, into its delay or out of its last neuron."""
+        """An order, and each cycle's late edge: the one into its delay, or else out of its last neuron."""
         cuts, place = set[Edge](), {name: index for index, name in enumerate(order)}
         while True:
             try:

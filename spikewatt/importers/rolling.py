@@ -229,14 +229,14 @@ class Roller:
             and not value.call.kwargs
             and len(parts) < self.steps
         ):
-            if len(value.call.inputs) == 1:
+            if len(operands := value.call.inputs) == 1:
                 start = next(x for x in value.call.args if x is not value.call.inputs[0])
                 if torch.as_tensor(start).any():
                     break
                 parts.append((value.call.inputs[0], 0))
                 value = None
             elif len(parts) < self.steps - 1:
-                older, newer = value.call.inputs
+                older, newer = operands
                 if older.step > newer.step or (older.step == newer.step and _is_sum(newer) > _is_sum(older)):
                     older, newer = newer, older
                 parts.append((newer, 0))

@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,7 +20,7 @@ class Term:
     node: n.Node | None = None
     reads: "tuple[Term, ...]" = ()
     chain: int = -1
-    emits: str = "output"
+    emits: Literal["output", "charge", "membrane"] = "output"
     still: bool = False  # it is the same in every step
 
     @property
@@ -58,7 +58,7 @@ class Terms:
             self._made[key] = Term(shape, node, reads, still=still)
         return self._made[key]
 
-    def neuron(self, chain: int, shape: n.Shape, emits: str) -> Term:
+    def neuron(self, chain: int, shape: n.Shape, emits: Any) -> Term:
         return self._made.setdefault((chain, shape, emits), Term(shape, chain=chain, emits=emits))
 
     def shaped(self, term: Term, shape: Iterable[int]) -> Term:
@@ -82,10 +82,8 @@ def assemble(
             if node is None:
                 own = neurons[term.chain]
                 assert isinstance(own.node, n.Neuron)
-                node, reads = (
-                    replace(own.node, name=f"{own.node.name}:{term.emits}", emits=term.emits),
-                    own.reads,
-                )  # type: ignore[arg-type]
+                node = replace(own.node, name=f"{own.node.name}:{term.emits}", emits=term.emits)
+                reads = own.reads
             if isinstance(node, n.Synapses):
                 node = replace(node, billed=bill(term))
             if isinstance(node, n.Delay):

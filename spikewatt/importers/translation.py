@@ -153,7 +153,11 @@ class Translator:
             weights = np.asarray(spread(weight, step_shape(x, self.steps), term.shape, call), np.float32)
             return terms.of(n.OneToOne(name=name, weight=weights), term)
         offsets = None if bias is None else terms.weights(bias)
-        if op in ("linear", "matmul", "mm", "addmm") and weight.ndim == 2 and np.ndim(offsets) < 2:
+        if (
+            op in ("linear", "matmul", "mm", "addmm")
+            and weight.ndim == 2
+            and (bias is None or bias.ndim == 1)
+        ):
             linear = n.Linear(
                 name=name, weight=terms.weights(weight, transposed=op != "linear"), bias=offsets
             )

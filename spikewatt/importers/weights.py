@@ -61,9 +61,8 @@ def _matched(weights: Weights, wanted: Weights) -> tuple[Weights, list[str], lis
     faults = []
     for key, shape in shapes.items():
         if key in weights and shape not in (None, weights[key].shape):
-            faults.append(
-                f"{key!r} is {list(weights[key].shape)} in the file and {list(shape or ())} in the architecture"
-            )
+            theirs, ours = list(weights[key].shape), list(shape or ())
+            faults.append(f"{key!r} is {theirs} in the file and {ours} in the architecture")
         elif key in weights and _last(key) == "reset_mechanism_val" and weights[key] != wanted[key]:
             faults.append(f"{key!r} is another reset rule in the file than in the architecture")
         elif key not in weights and key not in state and _last(key) not in _OPTIONAL:

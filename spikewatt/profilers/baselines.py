@@ -42,7 +42,7 @@ def ratios(models: Sequence[Entry]) -> list[Entry]:
 
 
 def _break_even(bill: Bill | None, counts: Counts, course: Course, rate: float, target: float) -> Entry:
-    """All activity that neurons cause is scaled alike, on the mean sample. Without a bill: the simulated figure."""
+    """Scales all that neurons cause alike, on the mean sample. No bill means the simulated figure."""
     layers, table = counts.layers, course.table / len(counts)
     scales = np.array(
         [

@@ -33,7 +33,7 @@ class Chip:
         )
 
     def _sends_graded(self, layer: Layer) -> bool:
-        """A count travels as one event where the chip can send it. Spikes that only meet on the way do not."""
+        """A count travels as one event where the chip can send it. Spikes that meet on the way do not."""
         direct = len(layer.after) == 1 and layer.after[0] in self._counters and not layer.through
         return self.graded and (layer.reads == "analog" or direct)
 

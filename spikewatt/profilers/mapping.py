@@ -111,7 +111,7 @@ def _check_totals(
     hidden = [group for group in groups if group is not last] or [last]
     widest = max(layers, key=lambda layer: layer.nonzero_weights / max(layer.inputs, 1))
     neurons, biggest = sum(group.size for group in groups), max(hidden, key=lambda group: group.size).layer
-    totals = [
+    totals: list[tuple[Layer, str, float, float | None]] = [
         (first, "the inputs", first.inputs or first.outputs, limits.inputs),
         (last.layer, "the outputs", last.size, limits.outputs),
         (biggest, "the hidden neurons", neurons - last.size, limits.hidden),
@@ -140,7 +140,7 @@ def place(
     wanted: int | None,
     load: Callable[[Population], float],
 ) -> list[Cut]:
-    """The fewest cores; or up to `wanted`, given one by one to the population whose core has the most `load`."""
+    """The fewest cores; or up to `wanted`, each going to the population with the most `load` on a core."""
     _check_totals(fit, limits, groups, layers)
     if limits.cores == 1:  # all share it
         fit.cores = fit.chips = 1

@@ -28,7 +28,7 @@ def arriving(layer: Layer, graded: bool) -> Amount:
 
 
 def _pools(layer: Layer, rows: dict[str, Layer]) -> list[Population]:
-    """What enters a pool of numbers is not counted. It is taken as full windows, which is the most it can be."""
+    """What enters a pool of numbers is not counted. It is taken as full windows, the most it can be."""
     found = []
     senders = [rows[name] for name in layer.after if name in rows and not rows[name].reads]
     for stage in (stage for stage in layer.through if stage.kind == "max-pool"):

@@ -109,7 +109,7 @@ class Bill:
             return np.zeros(len(self.counts))
         if not given and not self.counts.seconds.all():
             raise UserError(
-                "Running in real time needs each sample's length, which frames do not hold. Give --duration-ms."
+                "Real time needs each sample's length, which frames do not hold. Give --duration-ms."
             )
         return np.full(len(self.counts), given / 1000) if given else self.counts.seconds
 
@@ -147,7 +147,10 @@ def walk(counts: Counts, bills: Sequence[Bill]) -> Course:
         for first, length in zip(firsts.tolist(), steps.tolist(), strict=True):
             table[:length] += rows[first : first + length]
         hits = rows[:, -1] - 1 == np.repeat(counts.labels[block.start : block.stop], steps)
-        right, answered = right + np.bincount(step[hits], minlength=longest), answered and rows[:, -1].all()
+        right, answered = (
+            right + np.bincount(step[hits], minlength=longest),
+            answered and bool(rows[:, -1].all()),
+        )
         for bill in bills:
             if bill.timed:
                 seconds = bill.step_seconds(rows[:, :-1])

@@ -55,7 +55,7 @@ def _csv(report: Entry) -> str:
         rows.append({"model": model["name"], "layer": "total", "kind": "total", **total})
     header += ["samples", "steps", "accuracy"]
     text = io.StringIO()
-    lines = [header, *([row.get(key) for key in header] for row in rows)]
+    lines: list[list[Any]] = [header, *([row.get(key) for key in header] for row in rows)]
     csv.writer(text, lineterminator="\n").writerows([*map(_text, line)] for line in lines)
     return text.getvalue()
 

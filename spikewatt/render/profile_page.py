@@ -114,7 +114,8 @@ def _layers(model: Entry, chips: Sequence[str]) -> Iterator[Block]:
     rows = [[x["name"], x["kind"], rate(x), *(counted(x[key]) for key in FIGURES)] for x in layers]
     totals = [counted(None if layers[0][key] is None else sum(x[key] for x in layers)) for key in FIGURES]
     yield Heading(
-        f"Activity per {'sample' if model['steps'] else 'step'} (density of a layer's input; a neuron's firing rate)",
+        f"Activity per {'sample' if model['steps'] else 'step'} "
+        "(density of a layer's input; a neuron's firing rate)",
         2,
     )
     yield Table(
@@ -233,14 +234,14 @@ def page(report: Entry) -> list[Block]:
             report["pair"], next(x["firing_rate"] for x in models if x["firing_rate"] is not None)
         )
     method = (
-        "Accounting is the papers' formula: dense MACs × input density × 0.9 pJ for a layer that reads spikes, and "
-        "dense MACs × 4.6 pJ for any other (Horowitz 2014, 45 nm)."
+        "Accounting is the papers' formula: dense MACs × input density × 0.9 pJ for a layer that reads "
+        "spikes, and dense MACs × 4.6 pJ for any other (Horowitz 2014, 45 nm)."
     )
     if not models[0]["samples"]:
         return [*blocks, f"{method} No data was run. For real counts, chip energy and latency, give --data."]
     return [
         *blocks,
-        f"{method} Simulated is the real ACs and MACs at those prices. SD is over samples, and the range over the "
-        "sources of a profile's constants; the grade is that of the weakest. Activity is taken as even within a "
-        "layer. For sources: spikewatt hw NAME.",
+        f"{method} Simulated is the real ACs and MACs at those prices. SD is over samples, and the range "
+        "over the sources of a profile's constants; the grade is that of the weakest. Activity is taken as "
+        "even within a layer. For sources: spikewatt hw NAME.",
     ]

@@ -43,9 +43,7 @@ def _run(model: Model, samples: Samples, seed: int, threads: int | None, progres
     given, kind = job.samples, "spikes" if job.samples.spikes else "analog"
     notes = [*given.notes, f"input taken as {kind} ({given.why})", *job.notes]
     if given.labels is not None and counts.accuracy is None:
-        notes.append(
-            f"no accuracy: the output has {counts.about.classes} values, and labels reach {counts.labels.max()}"
-        )
+        notes.append(f"no accuracy: {counts.about.classes} outputs, and labels up to {counts.labels.max()}")
     about: dict[str, Any] = {
         "executor": job.executor.name,
         "reason": job.reason,

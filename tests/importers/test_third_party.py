@@ -37,11 +37,12 @@ def test_the_nir_cnn_on_real_recordings_without_loading_torch(shared):
         "--data",
         str(shared / "nmnist/nmnist_small.zip"),
     ]
-    code = "import atexit, sys; atexit.register(lambda: print('torch' in sys.modules, file=sys.stderr)); import spikewatt.__main__"
     command = [
         sys.executable,
-        "-c",
-        code,
+        "-X",
+        "importtime",
+        "-m",
+        "spikewatt",
         "profile",
         "--hw",
         "loihi2",
@@ -53,7 +54,7 @@ def test_the_nir_cnn_on_real_recordings_without_loading_torch(shared):
     ]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     model = json.loads(done.stdout)["models"][0]
-    assert model["samples"] == 100 and model["accuracy"] >= 0.98 and done.stderr.endswith("False\n")
+    assert model["samples"] == 100 and model["accuracy"] >= 0.98 and " torch\n" not in done.stderr
     found = [row["spikes"] / 100 for row in model["layers"] if row["kind"] == "if"]
     assert found == pytest.approx([4618, 7866, 4033, 2028, 109], rel=0.01)
 

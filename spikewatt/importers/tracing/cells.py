@@ -146,7 +146,8 @@ def known(module: nn.Module) -> Cell | None:
         return _spikingjelly(module, kind.__name__)
     if (kind := _ours(module, "snntorch._neurons")) and hasattr(module, "graded_spikes_factor"):
         return _snntorch(module, kind.__name__)
-    return (kind := _ours(module, "norse.torch.module")) and _norse(module, kind.__name__)
+    kind = _ours(module, "norse.torch.module")
+    return _norse(module, kind.__name__) if kind else None
 
 
 def opaque(module: nn.Module, named: Sequence[str]) -> Literal["spikes", "analog"] | None:

@@ -69,7 +69,7 @@ class TorchExecutor:
         for key, (layer, *_) in found.items():
             if key not in self._keys:
                 raise UserError(
-                    f"Layer {layer.name!r} runs on a later sample as it did not on the first, so it has no row. "
+                    f"Layer {layer.name!r} runs on a later sample, and did not on the first. "
                     "Profile samples that take the same path together."
                 )
         blank = [np.zeros((trace.steps, len(layer.fields)), np.int64) for layer in self.layers]

@@ -118,8 +118,10 @@ def _try(subject: Subject, samples: Samples, layout: str, given: bool) -> Fit:
             raise Misfit("the data has steps")
         fit = attempt(subject, stills, layout, dense(stills.first()), given)
         if samples.form == "repeated" and fit.trace.steps not in (1, asked := len(samples.first())):
-            raise UserError(f"The model repeats each image for {fit.trace.steps} steps by itself, not {asked}. "
-                            "Leave out --encode and --steps.")  # fmt: skip
+            raise UserError(
+                f"The model repeats each image for {fit.trace.steps} steps by itself, "
+                f"not {asked}. Leave out --encode and --steps."
+            )
         if fit.trace.chains and fit.trace.steps == 1 and samples.form == "repeated":
             raise Misfit("its neurons would run one step")
         return fit

@@ -15,19 +15,19 @@ def _names(text: str) -> frozenset[str]:
 
 
 # The same elements in the same order.
-RESHAPES = _names("""view view_as reshape reshape_as flatten unflatten squeeze unsqueeze ravel contiguous clone
-    detach data to type type_as float double half bfloat16 long int short byte char bool cpu requires_grad
-    as_tensor tensor asarray positive pos to_dense atleast_1d atleast_2d atleast_3d""")
-JOINS = _names("cat stack hstack vstack")
+RESHAPES = _names("""
+    view view_as reshape reshape_as flatten unflatten squeeze unsqueeze ravel contiguous clone detach data
+    to type type_as float double half bfloat16 long int short byte char bool cpu requires_grad as_tensor
+    tensor asarray positive pos to_dense atleast_1d atleast_2d atleast_3d
+""")
 REPEATS = _names("repeat expand expand_as tile broadcast_to repeat_interleave")
 # Each output element is a copy of an input element, or 0.
-MOVES = (
-    JOINS
-    | REPEATS
-    | _names("""getitem select narrow unbind split chunk tensor_split split_with_sizes permute
-    transpose swapaxes swapdims movedim moveaxis t T mT flip fliplr flipud roll rot90 pad index_select gather
-    unfold pixel_shuffle pixel_unshuffle channel_shuffle interpolate tril triu""")
-)
+MOVES = _names("""
+    cat stack hstack vstack getitem select narrow unbind split chunk tensor_split split_with_sizes permute
+    transpose swapaxes swapdims movedim moveaxis t T mT flip fliplr flipud roll rot90 pad index_select
+    gather unfold pixel_shuffle pixel_unshuffle channel_shuffle interpolate tril triu
+""")
+MOVES |= REPEATS
 DROPOUTS = _names("dropout dropout1d dropout2d dropout3d alpha_dropout feature_alpha_dropout")
 POOLS = frozenset(f"{a}{how}_pool{d}d" for a in ("", "adaptive_") for how in ("max", "avg") for d in "123")
 REDUCTIONS = _names("sum mean amax max")
@@ -38,22 +38,28 @@ CONVOLUTIONS = frozenset(f"conv{how}{d}d" for how in ("", "_transpose") for d in
 PRODUCTS = _names("matmul rmatmul mm bmm mv addmm baddbmm einsum")
 SYNAPSES = CONVOLUTIONS | PRODUCTS | {"linear"}
 # They take no more than a tensor's shape.
-BLANKS = _names("""zeros_like ones_like full_like empty_like rand_like randn_like randint_like new_zeros new_ones
-    new_full new_empty new_tensor new zero fill uniform normal""")
+BLANKS = _names("""
+    zeros_like ones_like full_like empty_like rand_like randn_like randint_like new_zeros new_ones
+    new_full new_empty new_tensor new zero fill uniform normal
+""")
 # Only the first argument is data.
 ONE_OPERAND = _names("view_as reshape_as expand_as type_as to")
 # They hand a tensor's values to Python.
 EXPORTS = _names("numpy array tolist dlpack")
 READS = EXPORTS | _names("item bool float int index equal allclose is_nonzero contains")
-RANDOM = _names("""rand randn randint randperm rand_like randn_like randint_like bernoulli poisson normal uniform
-    multinomial exponential gumbel_softmax""")
+RANDOM = _names("""
+    rand randn randint randperm rand_like randn_like randint_like bernoulli poisson normal uniform
+    multinomial exponential gumbel_softmax
+""")
 # They have no weights that connect one element to another, beyond what torch tags as pointwise or reducing.
-_WEIGHTLESS = _names("""softmax log_softmax softmin gumbel_softmax batch_norm layer_norm group_norm instance_norm
-    rms_norm normalize local_response_norm prelu leaky_relu elu selu celu gelu silu mish hardswish hardsigmoid
-    softplus softsign logsigmoid tanhshrink softshrink hardshrink threshold glu where masked_fill cumsum cumprod
-    cummax min amin argmax argmin topk sort argsort median norm std var all any count_nonzero one_hot diff
-    scatter index_fill setitem copy rsub rdiv rpow mod and or xor invert lp_pool1d lp_pool2d mse_loss
-    cross_entropy nll_loss l1_loss histc""")
+_WEIGHTLESS = _names("""
+    softmax log_softmax softmin gumbel_softmax batch_norm layer_norm group_norm instance_norm rms_norm
+    normalize local_response_norm prelu leaky_relu elu selu celu gelu silu mish hardswish hardsigmoid
+    softplus softsign logsigmoid tanhshrink softshrink hardshrink threshold glu where masked_fill cumsum
+    cumprod cummax min amin argmax argmin topk sort argsort median norm std var all any count_nonzero
+    one_hot diff scatter index_fill setitem copy rsub rdiv rpow mod and or xor invert lp_pool1d lp_pool2d
+    mse_loss cross_entropy nll_loss l1_loss histc
+""")
 _ALIASES = {
     "greater": "gt",
     "greater_equal": "ge",
@@ -180,7 +186,7 @@ def divisor_override(call: Call) -> int | None:
 
 
 def normalisation(call: Call) -> tuple[torch.Tensor, torch.Tensor] | None:
-    """Batch norm as a scale and a shift that broadcast against its input; None if it uses the batch's statistics."""
+    """Batch norm as a scale and a shift of its input; None if it uses the batch's own statistics."""
     places = (1, 2, 3, 4, 5, 7) if call.function is torch.nn.functional.batch_norm else (3, 4, 1, 2, 5, 7)
     names = ("running_mean", "running_var", "weight", "bias", "training", "eps")
     mean, variance, weight, bias, training, eps = map(call.arg, places, names)

@@ -124,7 +124,8 @@ class Flow:
         moved = [tag for part in parts if (tag := tag_of(part))]
         if not moved or any(not tag_of(part) and part.any() for part in parts):
             return [replace(self._analog(), value=out) for out in self.call.outputs]
-        signal, counts = signals.joined([tag.signal for tag in moved]), [None] * len(self.call.outputs)
+        signal = signals.joined([tag.signal for tag in moved])
+        counts: list[Tensor | None] = [None] * len(self.call.outputs)
         if isinstance(signal, Spikes) and (not signal.unit or any(tag.arrivals is not None for tag in moved)):
             counts = [again] if isinstance(again := self._again(), Tensor) else again
         return [

@@ -119,7 +119,7 @@ class Recorder(TorchFunctionMode):
         return result
 
     def _reads_state(self, given: Call) -> bool:
-        """Whether a product of constants is a layer's run, as on a first step's state, or arithmetic on weights."""
+        """Whether a product of constants is a layer's run on an initial state, or only sums on weights."""
         if given.op not in ops.PRODUCTS:
             return not isinstance(given.arg(0, "input"), nn.Parameter)
         factors = _tensors(given.args, [])[-2:]

@@ -45,7 +45,7 @@ def firing_sites(trace: Trace) -> dict[Any, list[Call]]:
 
 
 def _steps_of(call: Call, steps: int) -> np.ndarray:
-    """The counts of a call that covers all steps. Where time lies within a stretch, they are spread evenly."""
+    """The counts of a call that covers all steps; spread evenly if time lies within a stretch."""
     assert call.tally is not None
     out, fields = call.outputs[0], call.tally.shape[1]
     stretch, rest = divmod(out.stride * len(call.tally), out.size)

@@ -165,7 +165,7 @@ class Subject:
     def record(
         self, frames: np.ndarray, layout: str, spikes: bool, seed: int | None = 0, keep: bool = False
     ) -> Trace:
-        """Run one sample of [T, ...]. Whatever the module raises passes through, with the `layer` that it was in."""
+        """Run one sample of [T, ...]. What the module raises passes through, with its `layer` added."""
         recorder = self._recorder = Recorder(self._names, self._counter)
         self._keep, self._ran, frames = keep, {}, np.array(frames, np.float32, order="C")
         x = torch.from_numpy(frames).to(self.dtype)
@@ -193,7 +193,7 @@ class Subject:
     def _require_weights_seen(self) -> None:
         neurons = {chain[0].scope for chain in self._recorder.trace.chains}
         for name, part in self._ran.items():
-            for key, x in part._parameters.items() if name not in neurons else ():
+            for x in part._parameters.values() if name not in neurons else ():
                 if x is not None and x.ndim > 1 and len(x) > 1 and id(x) not in self._recorder.touched:
                     raise Refusal(
                         f"No torch operation used the weights {self._names[id(x)]!r}, so their work "

@@ -77,9 +77,7 @@ class Timeline:
                 value.lost = call.steps > 1 and value.shape == out.shape and not whole
         elif call.op in ops.RESHAPES or call.op == PREVIOUS:
             out.stride = call.inputs[0].stride
-        elif out.lost or not out.size:
-            return
-        elif call.op == "setitem" and self._fills(call):
+        elif out.lost or not out.size or (call.op == "setitem" and self._fills(call)):
             return
         elif ops.is_move(call) and self._moves_data(call):
             if timed or not self._makes_time(call):
@@ -197,7 +195,7 @@ class Timeline:
         if out.size == source.size:
             out.stride, self.picks[out] = source.stride, [Pick([(source, t)]) for t in range(self.steps)]
             return True
-        step, rest = divmod(moved.storage_offset() - 1, out.size)
+        step, rest = divmod(int(moved.storage_offset()) - 1, out.size)
         if rest or not out.size == source.stride == source.size // self.steps:
             return False
         out.step, self.picks[out], self.takes_time = min(step, source.step), [Pick([(source, step)])], True
@@ -232,7 +230,7 @@ class Timeline:
             sizes = [sources[index].size // (self.steps if sources[index].stride else 1) for index in used]
             starts = np.zeros(len(sources) + 1, np.int64)
             starts[used] = np.cumsum([0, *sizes])[:-1]
-            index = np.where(owners >= 0, starts[owners] + places, -1)
-            whole = len(index) == sum(sizes) and (index == np.arange(len(index))).all()
+            picked = np.where(owners >= 0, starts[owners] + places, -1)
+            whole = len(picked) == sum(sizes) and (picked == np.arange(len(picked))).all()
             parts = [(sources[i], t if sources[i].stride else 0) for i in used]
-            self.picks[out].append(Pick(parts, None if whole else index))
+            self.picks[out].append(Pick(parts, None if whole else picked))
