@@ -1,5 +1,6 @@
 """The Counts record: what a network did, in integers, with no prices."""
 
+import itertools
 import tempfile
 import weakref
 from collections.abc import Sequence
@@ -126,25 +127,37 @@ class Counts:
     def __len__(self) -> int:
         return len(self.steps)
 
-    def record(self, sample: int, table: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        """Keep one sample's [steps, columns], and the answers of its last steps. One thread at a time."""
-        totals = self.totals[sample] = table.sum(axis=0)
-        self.steps[sample], self.predictions[sample] = len(table), answers[-1]
-        narrow = np.zeros(
-            (len(table), len(totals) + 1), np.min_scalar_type(max(table.max(), answers.max() + 1))
-        )
-        narrow[:, :-1], narrow[-len(answers) :, -1] = table, answers + 1
-        self.places[sample] = self.spool.seek(0, 2), narrow.itemsize
+    def record(self, first: int, tables: Sequence[np.ndarray], answers: Sequence[np.ndarray]) -> np.ndarray:
+        """Keep some samples' [steps, columns] and the answers of their last steps. One thread at a time."""
+        own, steps = slice(first, first + len(tables)), np.array([len(table) for table in tables])
+        ends, rows = np.cumsum(steps), np.concatenate(tables)
+        self.totals[own] = [table.sum(axis=0) for table in tables]
+        answered = np.zeros(len(rows), np.int64)
+        for end, classes in zip(ends.tolist(), answers, strict=True):
+            answered[end - len(classes) : end] = classes + 1
+        self.steps[own], self.predictions[own] = steps, answered[ends - 1] - 1
+        narrow = np.empty((len(rows), rows.shape[1] + 1), np.min_scalar_type(max(rows.max(), answered.max())))
+        narrow[:, :-1], narrow[:, -1] = rows, answered
+        self.places[own, 0] = self.spool.seek(0, 2) + (ends - steps) * narrow[0].nbytes
+        self.places[own, 1] = narrow.itemsize
         self.spool.write(narrow.data)
-        return totals
+        return self.totals[own]
 
-    def table(self, sample: int) -> np.ndarray:
-        """[steps, columns + 1]. The last column is the answer so far plus 1, or 0 where there is none yet."""
-        (offset, width), steps = self.places[sample].tolist(), int(self.steps[sample])
-        self.spool.seek(offset)
-        return np.frombuffer(self.spool.read(steps * (len(self.columns) + 1) * width), f"<u{width}").reshape(
-            steps, -1
-        )
+    def tables(self, first: int, last: int) -> np.ndarray:
+        """The steps of samples `first` to `last`, end to end, as floats of [steps, columns + 1].
+
+        The last column is the answer so far plus 1, or 0 where there is none yet.
+        """
+        offsets, widths = self.places[first:last].T
+        ends = offsets + widths * self.steps[first:last] * (len(self.columns) + 1)
+        breaks = np.flatnonzero((offsets[1:] != ends[:-1]) | (widths[1:] != widths[:-1])) + 1
+        parts = []
+        for start, stop in itertools.pairwise([0, *breaks.tolist(), len(offsets)]):
+            self.spool.seek(offsets[start])
+            parts.append(
+                np.frombuffer(self.spool.read(ends[stop - 1] - offsets[start]), f"<u{widths[start]}")
+            )
+        return np.concatenate(parts, dtype=np.float64).reshape(-1, len(self.columns) + 1)
 
     def per_sample(self, layer: str, field: str) -> np.ndarray:
         """A field's total for each sample; zero where the layer has no such field."""
@@ -153,7 +166,7 @@ class Counts:
         return self.totals[:, self.columns[layer, field]]
 
     def per_step(self, layer: str, field: str, sample: int) -> np.ndarray:
-        return self.table(sample)[:, self.columns[layer, field]].astype(np.int64)
+        return self.tables(sample, sample + 1)[:, self.columns[layer, field]].astype(np.int64)
 
     @property
     def accuracy(self) -> float | None:

@@ -13,9 +13,9 @@ from spikewatt.errors import UserError, choice
 
 
 @contextlib.contextmanager
-def _bar(name: str, total: int) -> Iterator[Callable[[], None]]:
+def _bar(name: str, total: int) -> Iterator[Callable[[int], None]]:
     if not sys.stderr.isatty():
-        yield lambda: None
+        yield lambda _: None
         return
     from rich.console import Console
     from rich.markup import escape
@@ -24,7 +24,7 @@ def _bar(name: str, total: int) -> Iterator[Callable[[], None]]:
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
         task = bar.add_task(escape(name), total=total)
-        yield lambda: bar.advance(task)
+        yield lambda count: bar.advance(task, count)
 
 
 def _check_targets(targets: list[Path], inputs: list[str]) -> None:

@@ -31,7 +31,7 @@ def checked(frames: np.ndarray, where: str) -> np.ndarray:
 
 
 def is_binary(frames: np.ndarray) -> bool:
-    return bool(((frames == 0) | (frames == 1)).all())
+    return bool(frames.max() <= 1 and (frames.dtype.kind in "bu" or ((frames == 0) | (frames == 1)).all()))
 
 
 def with_class(samples: Samples, binary: bool) -> Samples:

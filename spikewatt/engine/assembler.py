@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from spikewatt.engine import tables
-from spikewatt.engine.forms import Bits, Buffer, Dense, Events, Form, Grid, Sum
+from spikewatt.engine.forms import Bits, Buffer, Dense, Events, Form, Grid, Sum, View
 from spikewatt.engine.kernels import events as ek
 from spikewatt.engine.kernels import neurons, pool
 from spikewatt.engine.kernels.layer import ADDEND, LAYER
-from spikewatt.engine.kernels.scatter import FEED
+from spikewatt.engine.kernels.synapses import FEED
 from spikewatt.engine.kernels.structs import Filled
 from spikewatt.graph import nodes as n
 
@@ -28,17 +28,50 @@ class Links:
 
 @dataclass
 class Assembler:
+    table: Buffer  # the counts of each step, and a last column for what is not counted
     operations: list[Filled] = field(default_factory=list)
     needs: list[set[int]] = field(default_factory=list)  # for each operation, those that it reads
+    still: set[int] = field(default_factory=set)  # operations that run in the first step only
+    held: set[Buffer] = field(default_factory=set)  # what they leave for all steps to read
     _makers: dict[Form, int] = field(default_factory=dict)
     _converted: dict[tuple[Form, Any], Any] = field(default_factory=dict)
 
-    def emit(self, operation: Filled, reads: Sequence[Form], writes: Form | None = None) -> int:
+    def emit(
+        self, operation: Filled, reads: Sequence[Form], writes: Form | None = None, moving: bool = False
+    ) -> int:
+        """An operation on still forms is still, unless it is `moving`: it has a state, or repeats them."""
         self.operations.append(operation)
         self.needs.append({self._makers[form] for form in reads if form in self._makers})
+        if reads and all(self.is_still(form) for form in reads) and not moving:
+            self.still.add(len(self.operations) - 1)
         if writes is not None:
             self._makers[writes] = len(self.operations) - 1
         return len(self.operations) - 1
+
+    def is_still(self, form: Form) -> bool:
+        if isinstance(form, Sum):
+            return all(map(self.is_still, (*(x.events for x in form.products), *form.addends)))
+        return self._makers.get(form) in self.still
+
+    def held_over(self, form: Form) -> Form:
+        """A still signal, computed once, as a sum that gives it in every step."""
+        if not self.is_still(form):
+            return form
+        dense = self.dense(form)
+        self.held.add(dense.buffer)
+        return Sum(dense.grid, addends=(dense,))
+
+    def repeated(self, form: Form) -> Form:
+        """The same, written out for every step."""
+        held = self.held_over(form)
+        return (
+            self.layer(held, None, held.grid, moving=True)
+            if isinstance(held, Sum) and held is not form
+            else form
+        )
+
+    def column(self, number: int) -> dict[str, Any]:
+        return {"stride": self.table.per_step, "table": View(self.table, number % self.table.per_step)}
 
     def events(self, form: Form, grid: Grid | None = None) -> Events:
         """The signal as events, on `grid` if one is given."""
@@ -65,7 +98,7 @@ class Assembler:
             return form
         if (form, Dense) not in self._converted:
             if isinstance(form, Sum):
-                out, _ = self.layer(form, None, form.grid)
+                out = self.layer(form, None, form.grid)
             else:
                 events, out = self.events(form), Dense(form.grid)
                 self.emit(ek.TO_DENSE(**_both(events, out)), [events], out)
@@ -80,41 +113,49 @@ class Assembler:
             if not form.addends and form.gain[0].size == 1:
                 folded = [replace(x, weight=x.weight * form.gain[..., None]) for x in form.products]
                 return Sum(form.grid, tuple(folded), bias=form.bias)
-        dense = self.dense(form, grid)
-        return Sum(dense.grid, addends=(dense,))
+        addend = form if isinstance(form, Bits) and grid in (None, form.grid) else self.dense(form, grid)
+        return Sum(addend.grid, addends=(addend,))
 
-    def layer(self, given: Sum, node: n.Node | None, shape: n.Shape) -> tuple[Any, Buffer]:
-        """Compute a sum and pass it through `node`. Returns the output, and the spikes of each step."""
-        grid, width = given.grid, tables.block_width(given.grid)
+    def _addend(self, form: Dense | Bits) -> Filled:
+        sizes = {"per_row": form.per_row, "per_column": form.per_column, "bits": isinstance(form, Bits)}
+        per_step = form.buffer.per_step * (not self.is_still(form))
+        return ADDEND(dense=form.buffer, masks=form.buffer, per_step=per_step, **sizes)
+
+    def layer(
+        self, given: Sum, node: n.Node | None, shape: n.Shape, column: int = -1, moving: bool = False
+    ) -> Any:
+        """Compute a sum and pass it through `node`, whose spikes are counted in `column`."""
+        grid, width = given.grid, tables.block_width(given)
         feeds = [tables.feed(product, grid, width) for product in given.products]
         left = max([0, *(-first for _, first, _ in feeds)])
         right = max([grid.columns, *(last for _, _, last in feeds)])
         parameters = tables.parameters(node, shape, given)
-        bits, dense, spikes = Bits(grid), Dense(grid), Buffer(np.int64, 1)
+        bits, dense, spikes = Bits(grid), Dense(grid), self.column(column)
         traits = parameters["traits"]
         out = dense if traits & (neurons.COUNT | neurons.CHARGE | neurons.MEMBRANE) else bits
         state = dense.buffer.per_step
         operation = LAYER(
             feeds=[FEED(**fields) for fields, _, _ in feeds],
             feed_count=len(feeds),
-            addends=[ADDEND(dense=addend.buffer) for addend in given.addends],
+            addends=[self._addend(addend) for addend in given.addends],
             addend_count=len(given.addends),
             rows=grid.rows,
             columns=grid.columns,
             channels=grid.padded,
             width=width,
-            sums=Buffer(np.float32, fixed=(left + right) * width, skip=left * width),
+            sums=View(Buffer(np.float32, fixed=(left + right) * width), left * width),
             v=Buffer(np.float32, fixed=state) if traits & neurons.STATE else 0,
             i=Buffer(np.float32, fixed=state) if traits & neurons.CURRENT else 0,
             out=dense.buffer if out is dense else 0,
             masks=bits.buffer if traits & neurons.STATE else 0,
             mask_stride=bits.per_column,
             mask_row=bits.per_row,
-            spikes=spikes,
+            spikes=spikes["table"],
+            stride=spikes["stride"],
             **parameters,
         )
-        self.emit(operation, [*(product.events for product in given.products), *given.addends], out)
-        return out, spikes
+        self.emit(operation, [*(product.events for product in given.products), *given.addends], out, moving)
+        return out
 
     def route(self, links: Sequence[Links], grid: Grid) -> Events:
         out, sources = Events(grid), []

@@ -41,12 +41,18 @@ class Grid(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """Zeroed memory that each thread gets for itself. Kernels see it from element `skip` on."""
+    """Zeroed memory that each thread gets for itself."""
 
     dtype: Any
     per_step: int = 0
     fixed: int = 0
-    skip: int = 0
+
+
+class View(NamedTuple):
+    """A buffer from one of its elements on."""
+
+    buffer: Buffer
+    offset: int
 
 
 class Events:
@@ -103,7 +109,7 @@ class Sum:
 
     grid: Grid
     products: tuple[Product, ...] = ()
-    addends: tuple[Dense, ...] = ()
+    addends: tuple[Dense | Bits, ...] = ()
     gain: np.ndarray = field(default_factory=lambda: np.ones((1, 1, 1)))  # both broadcast against the grid
     bias: np.ndarray = field(default_factory=lambda: np.zeros((1, 1, 1)))
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from spikewatt.data.sparse import Frames, Sparse
-from spikewatt.engine.forms import Buffer, Events
-from spikewatt.engine.kernels import program
+from spikewatt.engine.forms import Buffer, Events, View
+from spikewatt.engine.kernels import edges, program
 from spikewatt.engine.kernels.structs import Filled
-from spikewatt.engine.plan import Plan
+from spikewatt.engine.plan import Entry, Plan
 from spikewatt.graph.network import components
 
 CHUNK_STEPS = 512
@@ -32,8 +32,8 @@ def _buffers(structs: Sequence[Filled]) -> Iterator[Buffer]:
         for value in struct.values.values():
             if isinstance(value, list):
                 yield from _buffers(value)
-            elif isinstance(value, Buffer):
-                yield value
+            elif isinstance(value, Buffer | View):
+                yield value.buffer if isinstance(value, View) else value
 
 
 def _settle(structs: Sequence[Filled]) -> None:
@@ -51,19 +51,23 @@ class Program:
     """A plan in running order. A cycle is one group; any other operation takes a whole chunk at once."""
 
     def __init__(self, plan: Plan) -> None:
-        self.inputs, self.outputs, self.tallies = plan.inputs, plan.outputs, plan.tallies
+        self.inputs, self.outputs, self.table = plan.inputs, plan.outputs, plan.code.table
+        self.still_columns = plan.still_columns
         self.shapes = [plan.graph.shapes[name] for name in plan.graph.outputs]
         operations = plan.code.operations
         _settle(operations)
-        self.groups = []
+        self.groups, self.group_of = [], dict[int, int]()
         for members in components(dict(enumerate(plan.code.needs))):
             own = [operations[index] for index in sorted(members)]
             calls = [program.CALL(opcode=program.OPCODES.index(op.struct), address=[op]) for op in own]
-            self.groups.append(program.GROUP(calls=calls, count=len(calls), stepwise=len(calls) > 1))
-        self.buffers = set(_buffers(operations))
+            pace = program.ONCE if members[0] in plan.code.still else program.STEPWISE * (len(calls) > 1)
+            self.group_of[members[0]] = len(self.groups)
+            self.groups.append(program.GROUP(calls=calls, count=len(calls), pace=pace))
+        self.buffers = {self.table, *_buffers(operations)}
+        moving = set(_buffers([op for index, op in enumerate(operations) if index not in plan.code.still]))
         lists = {op.values["values"] for op in operations if "values" in op.values}
-        lists |= {events.values for events in self.inputs}
-        dense = sum(4 * b.per_step for b in self.buffers - lists if b.dtype is np.float32)
+        lists |= {entry.listed.values for entry in self.inputs}
+        dense = sum(4 * b.per_step for b in moving - lists - plan.code.held if b.dtype is np.float32)
         every = sum(4 * b.per_step for b in self.buffers)
         self.chunk = max(1, min(CHUNK_STEPS, CHUNK_BYTES // every, CHUNK_DENSE_BYTES // (dense + 1)))
 
@@ -77,51 +81,70 @@ class Machine:
         self._structs: list[np.ndarray] = []
         self._slots: dict[Buffer, tuple[np.ndarray, int]] = {}
         self._address = self._pack(code.groups)
+        self._calls = self._structs[-1].reshape(len(code.groups), -1)[
+            :, list(program.GROUP.fields).index("count")
+        ]
+        self._table = self.memory[code.table].reshape(code.chunk, -1)
+        self._table[:] = 1  # a neuron runs in every step
 
     def _pack(self, structs: Sequence[Filled]) -> int:
         values = [value for struct in structs for value in struct.values.values()]
         packed = np.zeros(len(values), np.int64)
         for place, value in enumerate(values):
             if isinstance(value, Buffer):
-                self._slots[value] = packed, place
-                value = self.memory[value][value.skip :]
-            if isinstance(value, list):
+                self._slots[value], value = (packed, place), self.memory[value]
+            elif isinstance(value, View):
+                value = self.memory[value.buffer][value.offset :]
+            elif isinstance(value, list):
                 value = self._pack(value)
             packed[place] = value.ctypes.data if isinstance(value, np.ndarray) else value
         self._structs.append(packed)
         return packed.ctypes.data
 
-    def _give(self, events: Events, chunk: Sparse) -> None:
-        self.memory[events.starts][: len(chunk.starts)] = chunk.starts
+    def _give(self, entry: Entry, chunk: Frames) -> None:
+        memory, events = self.memory, entry.listed
+        in_order = isinstance(chunk, np.ndarray) and entry.routed.grid == events.grid
+        self._calls[self.code.group_of[entry.route]] = not in_order
+        if isinstance(chunk, np.ndarray):
+            events = entry.routed if in_order else events
+            kind = np.uint8 if chunk.dtype.char in "?B" else np.float32
+            frames = np.ascontiguousarray(chunk, kind).reshape(len(chunk), -1)
+            frames.flags.writeable = False  # so that there is one kind of array to compile for
+            edges.list_frames(frames, memory[events.starts], memory[events.codes], memory[events.values])
+            return
+        memory[events.starts][: len(chunk.starts)] = chunk.starts
         for buffer, given in ((events.codes, chunk.cells), (events.values, chunk.values)):
-            if len(given) > len(self.memory[buffer]):  # repeated cells can outnumber the cells
-                self.memory[buffer] = _aligned(2 * len(given), buffer.dtype)
+            if len(given) > len(memory[buffer]):  # repeated cells can outnumber the cells
+                memory[buffer] = _aligned(2 * len(given), buffer.dtype)
                 packed, place = self._slots[buffer]
-                packed[place] = self.memory[buffer].ctypes.data
-            self.memory[buffer][: len(given)] = given
+                packed[place] = memory[buffer].ctypes.data
+            memory[buffer][: len(given)] = given
 
     def _take(self, events: Events, shape: tuple[int, ...], steps: int) -> Sparse:
         _, rows, columns = events.grid
         starts = self.memory[events.starts][: steps * rows + 1]
-        cells = self.memory[events.codes][: starts[-1]].copy()
+        cells = self.memory[events.codes][: (count := int(starts[-1]))].copy()
         if rows * columns > 1:
             row = np.repeat(np.arange(steps * rows, dtype=np.int32) % rows, np.diff(starts))
             cells = ((cells & (1 << events.shift) - 1) * rows + row) * columns + (cells >> events.shift)
-        return Sparse(shape, starts[::rows].copy(), cells, self.memory[events.values][: starts[-1]].copy())
+        return Sparse(shape, starts[::rows].copy(), cells, self.memory[events.values][:count].copy())
 
-    def run(self, inputs: Sequence[Frames], table: np.ndarray, columns: dict[str, slice]) -> list[Sparse]:
-        """Run one sample from a fresh state. Each layer's counts go into its columns of `table`."""
-        code, steps = self.code, len(table)
-        parts: list[list[Sparse]] = [[] for _ in code.outputs]
+    def run(self, inputs: Sequence[Frames]) -> tuple[list[Sparse], np.ndarray]:
+        """One sample from a fresh state: its outputs, and its counts as [steps, columns]."""
+        code, steps = self.code, len(inputs[0])
+        table, parts = np.empty((steps, self._table.shape[1] - 1), np.int64), []
         for base in range(0, steps, code.chunk):
             length = min(code.chunk, steps - base)
-            for events, frames in zip(code.inputs, inputs, strict=True):
-                self._give(events, Sparse.of(frames if length == steps else frames[base : base + length]))
+            for entry, frames in zip(code.inputs, inputs, strict=True):
+                if not entry.still:
+                    self._give(entry, frames if length == steps else frames[base : base + length])
+                elif not base:
+                    self._give(entry, frames[:1])
             program.execute(self._address, len(code.groups), base, length, steps)
-            for name, own in columns.items():
-                table[base : base + length, own] = self.memory[code.tallies[name]].reshape(code.chunk, -1)[
-                    :length
-                ]
-            for part, events, shape in zip(parts, code.outputs, code.shapes, strict=True):
-                part.append(self._take(events, shape, length))
-        return [Sparse.joined(part) for part in parts]
+            table[base : base + length] = self._table[:length, :-1]
+            parts.append(
+                [self._take(*output, length) for output in zip(code.outputs, code.shapes, strict=True)]
+            )
+        if code.still_columns:
+            table[:, code.still_columns] = table[0, code.still_columns]
+        return parts[0] if len(parts) == 1 else [*map(Sparse.joined, zip(*parts, strict=True))], table

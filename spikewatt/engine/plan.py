@@ -1,7 +1,10 @@
 """Graph → kernel operations. Each node type is lowered in one place."""
 
 import math
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from typing import Any
 
 import numpy as np
 
@@ -22,14 +25,24 @@ def _planar(windows: tuple[n.Window, ...]) -> tuple[n.Window, n.Window]:
     return (n.Window(1), *windows)[-2:]  # type: ignore[return-value]
 
 
+@dataclass(frozen=True)
+class Entry:
+    """An input: its cells as they are `listed`, and the operation that routes them onto its grid."""
+
+    listed: Events
+    routed: Events
+    route: int
+    still: bool
+
+
 class Plan:
     """The operations of a graph, with the buffers that hold its inputs, outputs and counts."""
 
-    def __init__(self, source: Graph) -> None:
+    def __init__(self, source: Graph, columns: Mapping[tuple[str, str], int]) -> None:
         self.graph, self._arrivals = signals.with_arrivals(source)
-        self.code = Assembler()
-        self.inputs: list[Events] = []
-        self.tallies: dict[str, Buffer] = {}
+        self.code, self._columns = Assembler(Buffer(np.int64, len(columns) + 1)), columns
+        self.inputs: list[Entry] = []
+        self.still_columns: list[int] = []  # counted in the first step, and the same in all
         self._forms: dict[str, Form] = {}
         self._recalls: dict[str, int] = {}
         self._readers = source.readers()
@@ -37,7 +50,7 @@ class Plan:
             self._form(node.name)
         while self._recalls:
             self._remember(*self._recalls.popitem())
-        self.outputs = [self.code.events(self._forms[name]) for name in source.outputs]
+        self.outputs = [self.code.events(self.code.repeated(self._forms[name])) for name in source.outputs]
 
     def _form(self, name: str) -> Form:
         """A node's output. Nodes that only count arrivals are lowered if something reads them."""
@@ -52,11 +65,15 @@ class Plan:
         if isinstance(node, n.Delay):
             return self._recall(node, grid)
         reads = [self._form(name) for name in node.inputs]
+        if isinstance(node, n.OverTime) or not all(map(code.is_still, reads)):
+            reads = [code.repeated(read) for read in reads]
         match node:
             case n.Input():
-                cells = np.arange(grid.size)
-                self.inputs.append(Events(Grid(grid.size, 1, 1)))
-                return code.route([Links(self.inputs[-1], cells, cells)], grid)
+                cells, listed = np.arange(grid.size), Events(Grid(grid.size, 1, 1))
+                routed, route = code.route([Links(listed, cells, cells)], grid), len(code.operations) - 1
+                self.inputs.append(Entry(listed, routed, route, node.still))
+                code.still |= {route} if node.still else set()
+                return routed
             case n.Linear() | n.Conv():
                 return self._synapses(node, reads[0], grid)
             case n.OneToOne():
@@ -66,10 +83,10 @@ class Plan:
             case n.Affine():
                 return self._scaled(reads[0], shape, node.scale, node.shift)
             case n.ReLU():
-                return code.layer(code.sum(reads[0]), node, shape)[0]
+                return code.layer(code.sum(reads[0]), node, shape)
             case n.Neuron() | n.LoihiNeuron():
-                out, self.tallies[node.name] = code.layer(code.sum(reads[0]), node, shape)
-                return out
+                column = self._columns.get((node.name, "spikes"), -1)
+                return code.layer(code.sum(code.held_over(reads[0])), node, shape, column, moving=True)
             case n.Pool():
                 return self._pool(node, reads[0], grid)
             case n.Reshape():
@@ -112,9 +129,12 @@ class Plan:
         """What a layer is billed for: the spikes that arrive, or else its non-zero inputs."""
         return self.code.events(self._form(self._arrivals.get(node.inputs[0], node.inputs[0])), grid)
 
-    def _count(self, node: n.Synapses, events: Events, fans: dict[str, np.ndarray]) -> None:
-        table = self.tallies[node.name] = Buffer(np.int64, len(SYNAPSE_FIELDS))
-        self.code.emit(COUNT(**events.fields, shift=events.shift, table=table, **fans), [events])
+    def _count(self, node: n.Synapses, events: Events, fans: dict[str, Any]) -> None:
+        first = self._columns[node.name, SYNAPSE_FIELDS[0]]
+        self.code.emit(
+            COUNT(**events.fields, shift=events.shift, **self.code.column(first), **fans), [events]
+        )
+        self.still_columns += range(first, first + len(SYNAPSE_FIELDS) * self.code.is_still(events))
 
     def _scaled(self, read: Form, shape: n.Shape, scale: n.Parameter, shift: n.Parameter) -> Form:
         if isinstance(read, Events | Bits) and not np.any(shift):
@@ -125,7 +145,9 @@ class Plan:
         return replace(given, gain=given.gain * gain, bias=given.bias * gain + bias)
 
     def _add(self, reads: list[Form], grid: Grid) -> Form:
-        if all(isinstance(read, Events | Bits) for read in reads):
+        if any(isinstance(read, Events) for read in reads) and all(
+            isinstance(read, Events | Bits) for read in reads
+        ):
             cells = np.arange(grid.size)
             return self.code.route([Links(self.code.events(read), cells, cells) for read in reads], grid)
         sums = [self.code.sum(read, grid) for read in reads]
@@ -161,7 +183,7 @@ class Plan:
     def _remember(self, name: str, recall: int) -> None:
         """Close a delay. Its two halves need each other, so that they run step by step in one group."""
         code, node = self.code, self.graph.nodes[name]
-        source = code.dense(self._form(node.inputs[0]), self._forms[name].grid)
+        source = code.dense(code.repeated(self._form(node.inputs[0])), self._forms[name].grid)
         fields = code.operations[recall].values | {"dense": source.buffer}
         remember = code.emit(memory.REMEMBER(**fields), [source, self._forms[name]])
         code.needs[recall].add(remember)

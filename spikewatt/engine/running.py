@@ -1,8 +1,11 @@
 """Streams samples through an executor, on several threads."""
 
 import contextlib
+import itertools
+import math
 import os
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,14 +14,15 @@ from typing import Any, Protocol
 import numpy as np
 
 from spikewatt.counts import About, Counts, Layer
-from spikewatt.data.samples import Samples
-from spikewatt.data.sparse import Frames, dense
+from spikewatt.data.samples import Pending, Samples
+from spikewatt.data.sparse import Frames, Sparse
+from spikewatt.engine.kernels import edges
 from spikewatt.engine.simulator import Simulator
 from spikewatt.errors import UserError
 from spikewatt.graph import nodes as n
 from spikewatt.graph.network import Graph
 
-_RUNNING = {"sum": np.add, "mean": np.add, "max": np.maximum}
+_TURN_S, _TURN_SAMPLES = 0.004, 64  # a thread takes this much work at a time
 
 
 class Executor(Protocol):
@@ -26,7 +30,7 @@ class Executor(Protocol):
     parallel: bool
     layers: list[Layer]
 
-    def run(self, *inputs: Frames) -> tuple[list[Any], np.ndarray]: ...
+    def run(self, *inputs: Frames) -> tuple[list[Sparse], np.ndarray]: ...
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class Job:
             _late(node) for node in graph.nodes.values() if node is not last
         ):
             steps = Graph([node for node in graph.nodes.values() if node is not last], last.inputs)
-            return cls(Simulator(steps), samples, notes, graph=graph, readout=last.how)
+            return cls(Simulator(steps), samples, notes, graph=graph, readout=last.how.replace("mean", "sum"))
         return cls(Simulator(graph), samples, notes, graph=graph)
 
 
@@ -57,62 +61,69 @@ def _late(node: n.Node) -> bool:
     return isinstance(node, n.OverTime) or getattr(node, "billed", None) == "last"
 
 
-def answers(output: Frames, readout: str) -> np.ndarray:
-    """The class after each step. Scores that differ only by rounding tie, and the first wins."""
-    scores = dense(output).reshape(len(output), -1).astype(np.float64)
-    if readout in _RUNNING:
-        scores = _RUNNING[readout].accumulate(scores)
-    top = scores.max(axis=1, keepdims=True)
-    return (scores >= top - 1e-6 * np.abs(top)).argmax(axis=1)
-
-
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run(
-    job: Job, readout: str = "sum", threads: int | None = None, done: Callable[[], None] = lambda: None
-) -> Counts:
-    """`done` is called after each sample."""
-    samples, executor = job.samples, job.executor
-    counts, waiting = Counts(executor.layers, len(samples)), enumerate(samples)
-    if samples.labels is not None:
-        counts.labels = samples.labels[list(samples.indices)]
-    reading, writing, stop = threading.Lock(), threading.Lock(), threading.Event()
-    spiking = [layer for layer in executor.layers if layer.reads == "spikes"]
-    fractions = [counts.columns[layer.name, "fractions"] for layer in spiking]
+class _Run:
+    def __init__(self, job: Job, readout: str, done: Callable[[int], None]) -> None:
+        self.job, self.readout, self.done = job, edges.READOUTS.index(job.readout or readout), done
+        self.counts, self.waiting = Counts(job.executor.layers, len(job.samples)), enumerate(job.samples)
+        self.reading, self.writing, self.stop = threading.Lock(), threading.Lock(), threading.Event()
+        self.spiking = [layer.name for layer in job.executor.layers if layer.reads == "spikes"]
+        self.fractions = [self.counts.columns[name, "fractions"] for name in self.spiking]
 
-    def work() -> None:
+    def _turn(self, taken: Sequence[tuple[int, Pending]]) -> None:
+        samples, first, tables, answers, seconds = self.job.samples, taken[0][0], [], [], []
+        for _, pending in taken:
+            (out, *_), table = self.job.executor.run(frames := pending())
+            tables.append(table)
+            answers.append(
+                edges.answers(out.starts, out.cells, out.values, math.prod(out.shape), self.readout)
+            )
+            seconds.append(len(table) * (samples.frame_s or 0) or getattr(frames, "seconds", 0))
+        with self.writing:
+            broken = self.counts.record(first, tables, answers)[:, self.fractions]
+            self.counts.seconds[first : first + len(taken)] = seconds
+            if not first:
+                self.counts.about = About(classes=math.prod(out.shape))
+            self.done(len(taken))
+        if broken.any():
+            sample, layer = np.argwhere(broken)[0]
+            raise UserError(
+                f"Layer {self.spiking[layer]!r} is given spikes that are no whole numbers from 0 up, in sample "
+                f"{samples.indices[first + sample]}. Use --input analog for such data."
+            )
+
+    def work(self) -> None:
+        size = 1
         try:
-            while not stop.is_set():
-                with reading:
-                    place, pending = next(waiting, (0, None))
-                if pending is None:
+            while not self.stop.is_set():
+                start = time.perf_counter()
+                with self.reading:
+                    taken = list(itertools.islice(self.waiting, size))
+                if not taken:
                     return
-                outputs, table = executor.run(frames := pending())
-                classes = answers(outputs[0], job.readout or readout)
-                with writing:
-                    totals = counts.record(place, table, classes)
-                    counts.seconds[place] = len(table) * (samples.frame_s or 0) or getattr(
-                        frames, "seconds", 0
-                    )
-                    if not place:
-                        counts.about = About(classes=dense(outputs[0][:1]).size)
-                    done()
-                if totals[fractions].any():
-                    name, index = spiking[totals[fractions].argmax()].name, samples.indices[place]
-                    raise UserError(
-                        f"Layer {name!r} is given spikes that are no whole numbers from 0 up, in sample "
-                        f"{index}. Use --input analog for such data."
-                    )
+                self._turn(taken)
+                size = int(
+                    min(max(size * _TURN_S / (time.perf_counter() - start), 1), 2 * size, _TURN_SAMPLES)
+                )
         except BaseException:
-            stop.set()
+            self.stop.set()
             raise
 
-    workers = min(threads or cores(), len(samples)) if executor.parallel else 1
+
+def run(
+    job: Job, readout: str = "sum", threads: int | None = None, done: Callable[[int], None] = lambda _: None
+) -> Counts:
+    """`done` is told of samples as they finish."""
+    state, samples = _Run(job, readout, done), job.samples
+    if samples.labels is not None:
+        state.counts.labels = samples.labels[list(samples.indices)]
+    workers = min(threads or cores(), len(samples)) if job.executor.parallel else 1
     with job.around(), ThreadPoolExecutor(max(workers - 1, 1)) as pool:
-        others = [pool.submit(work) for _ in range(workers - 1)]
-        work()
+        others = [pool.submit(state.work) for _ in range(workers - 1)]
+        state.work()
         for other in others:
             other.result()
-    return counts
+    return state.counts

@@ -36,21 +36,20 @@ class Simulator:
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self.layers = graph, layers(graph)
-        self._program, self._local = Program(Plan(graph)), threading.local()
         self._places = counts.columns(self.layers)
-        self._columns = {}
-        for layer in self.layers:
-            first = self._places[layer.name, "runs" if layer.reads else "spikes"]
-            self._columns[layer.name] = slice(first, self._places[layer.name, layer.fields[-1]] + 1)
+        self._program, self._local = Program(Plan(graph, self._places)), threading.local()
+        self._reduced = [
+            at for at, name in enumerate(graph.outputs) if isinstance(graph.nodes[name], n.OverTime)
+        ]
         self._unbilled = list(self._find_unbilled())
         program.execute(0, 0, 0, 0, 0)  # compile or load the kernels before threads want them
 
     def _find_unbilled(self) -> Iterator[tuple[slice, slice]]:
         """The steps and columns of work that the simulator does but the model does not."""
         readers = self.graph.readers()
-        for name, own in self._columns.items():
-            node = self.graph.nodes[name]
+        for name, node in self.graph.nodes.items():
             if isinstance(node, n.Synapses):
+                own = slice(self._places[name, "runs"], self._places[name, counts.SYNAPSE_FIELDS[-1]] + 1)
                 if node.billed != "always":
                     yield slice(1, None) if node.billed == "first" else slice(-1), own
                 if late := _delay_after(name, self.graph, readers):
@@ -60,9 +59,9 @@ class Simulator:
         """The graph's outputs, and a table of [steps, `counts.columns(self.layers)`]."""
         if not hasattr(self._local, "machine"):
             self._local.machine = Machine(self._program)
-        table = np.ones((len(inputs[0]), len(self._places)), np.int64)
-        outputs = self._local.machine.run(inputs, table, self._columns)
+        outputs, table = self._local.machine.run(inputs)
         for steps, own in self._unbilled:
             table[steps, own] = 0
-        reduced = [isinstance(self.graph.nodes[name], n.OverTime) for name in self.graph.outputs]
-        return [x[-1:] if last else x for x, last in zip(outputs, reduced, strict=True)], table
+        for at in self._reduced:
+            outputs[at] = outputs[at][-1:]
+        return outputs, table

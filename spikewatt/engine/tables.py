@@ -4,12 +4,17 @@ import math
 from typing import Any
 
 import numpy as np
+from numba.core.codegen import get_host_cpu_features
 
-from spikewatt.engine.forms import Grid, Product, Sum
+from spikewatt.engine.forms import Buffer, Grid, Product, Sum
 from spikewatt.engine.kernels import neurons as k
 from spikewatt.engine.kernels.lanes import LANES
+from spikewatt.engine.kernels.synapses import GATHER_LANES
 from spikewatt.graph import nodes as n
 
+WIDEST = 128 if "+avx512f" in get_host_cpu_features() else 64  # floats that stay in registers
+BUSY = 5  # events under a kernel row, from which gathering beats scattering
+BLOCK_OF_WEIGHTS = 160_000  # floats: they should stay in the second-level cache
 ROW_OF_SUMS = 4352  # floats: with its membranes, such a row about fills a 32 KB cache
 
 
@@ -21,9 +26,11 @@ def on_grid(value: n.Parameter, shape: n.Shape, grid: Grid) -> np.ndarray:
     return (whole[:, :1, :1] if (whole == whole[:, :1, :1]).all() else whole).astype(np.float64)
 
 
-def block_width(grid: Grid) -> int:
+def block_width(given: Sum) -> int:
     """The most channels that a layer can take at once."""
-    fits = range(LANES, max(LANES, min(grid.padded, ROW_OF_SUMS // grid.columns)) + 1, LANES)
+    grid, fan_in = given.grid, sum(product.weight[0].size for product in given.products)
+    most = min(grid.padded, ROW_OF_SUMS // grid.columns, max(BLOCK_OF_WEIGHTS // max(fan_in, 1), 64))
+    fits = range(LANES, max(LANES, most) + 1, LANES)
     return max(width for width in fits if grid.padded % width == 0)
 
 
@@ -75,6 +82,22 @@ def feed(product: Product, grid: Grid, width: int) -> tuple[dict[str, Any], int,
         "run": most * width if step == 1 else width,
         "gap": step * width,
     }
+    starts = {
+        tap: phase * table[0, 0, 0].size + at * width
+        for phase, own in enumerate(taps)
+        for at, tap in enumerate(own)
+    }
+    under, length = across.taps(source.grid.columns)[:, 0], source.grid.columns
+    lanes = max((lanes for lanes in GATHER_LANES if lanes <= WIDEST and width % lanes == 0), default=0)
+    gathers = lanes and product.groups == across.dilation == 1
+    fields |= {
+        "busy": -(-BUSY * length // min(across.size, length)) if gathers else 2**62,
+        "lanes": lanes,
+        "reach": np.stack([under, under.clip(0, length), (under + across.size).clip(0, length)], axis=1),
+        "taps": np.array([starts.get(tap, 0) for tap in range(across.size)]),
+        "firsts": Buffer(np.int32, fixed=length + 1),
+        "length": length,
+    }
     return fields, int(first.min()), int(first.max()) + (most - 1) * step + 1
 
 
@@ -87,7 +110,7 @@ def _reach(window: n.Window, length: int) -> tuple[np.ndarray, np.ndarray]:
     return kinds.astype(np.float64), kind.ravel()
 
 
-def fans(product: Product) -> dict[str, np.ndarray]:
+def fans(product: Product) -> dict[str, Any]:
     """How many weights an event meets, by its channel and by its place near a border or within a stride."""
     weight, grid = product.weight, product.events.grid
     rows, row_kind = _reach(product.windows[0], grid.rows)
@@ -98,14 +121,15 @@ def fans(product: Product) -> dict[str, np.ndarray]:
     return _fan_fields((rows @ per_tap @ columns.T).transpose(1, 2, 0), row_kind, column_kind)
 
 
-def own_fans(weight: np.ndarray) -> dict[str, np.ndarray]:
+def own_fans(weight: np.ndarray) -> dict[str, Any]:
     """The same for one weight per element of a grid."""
     table = np.concatenate([np.ones_like(weight[:1]), weight != 0]).transpose(1, 2, 0)
     return _fan_fields(table, np.arange(len(table)), np.arange(table.shape[1]))
 
 
-def _fan_fields(table: np.ndarray, row_kind: np.ndarray, column_kind: np.ndarray) -> dict[str, np.ndarray]:
-    return {"fans": table, "row_fans": row_kind * table[0].size, "column_fans": column_kind * table.shape[2]}
+def _fan_fields(table: np.ndarray, row_kind: np.ndarray, column_kind: np.ndarray) -> dict[str, Any]:
+    offsets = {"row_fans": row_kind * table[0].size, "column_fans": column_kind * table.shape[2]}
+    return {"fans": table, **offsets, "pruned": bool((table != table[..., :1]).any())}
 
 
 def _neuron(node: n.Neuron, p: dict[str, np.ndarray], given: Sum) -> tuple[int, dict[str, Any]]:

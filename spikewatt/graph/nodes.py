@@ -40,6 +40,7 @@ class Input(Node):
     kind = "input"
     shape: Shape
     spikes: bool = False
+    still: bool = False  # it is the same in every step, so that the simulator can reuse work
 
     def output_shape(self, *shapes: Shape) -> Shape:
         return self.shape

@@ -19,9 +19,12 @@ def _fits(given: n.Shape, wanted: n.Shape) -> bool:
     return same or (math.prod(given) == math.prod(wanted) and 1 in (len(given), len(wanted)))
 
 
-def with_input(graph: Graph, spikes: bool) -> Graph:
+def _with_input(graph: Graph, samples: Samples) -> Graph:
     nodes = (
-        replace(node, spikes=spikes) if isinstance(node, n.Input) else node for node in graph.nodes.values()
+        replace(node, spikes=samples.spikes, still=samples.form == "repeated")
+        if isinstance(node, n.Input)
+        else node
+        for node in graph.nodes.values()
     )
     return Graph(nodes, graph.outputs)
 
@@ -57,4 +60,4 @@ def prepare(graph: Graph, samples: Samples, notes: Sequence[str]) -> Job:
         return frames
 
     samples = samples.reshaped(shape)
-    return Job.of(with_input(graph, samples.spikes), samples.mapped(whole) if integer else samples, notes)
+    return Job.of(_with_input(graph, samples), samples.mapped(whole) if integer else samples, notes)

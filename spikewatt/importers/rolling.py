@@ -165,7 +165,14 @@ class Roller:
         call, samples = value.call, self.fit.samples
         if call is None:
             still = value.step < 0
-            data = self.terms.of(n.Input(shape=samples.shape or (1,), spikes=samples.spikes), still=still)
+            data = self.terms.of(
+                n.Input(
+                    shape=samples.shape or (1,),
+                    spikes=samples.spikes,
+                    still=still or samples.form == "repeated",
+                ),
+                still=still,
+            )
             return data if still else self._delayed(data, k - (t if value.stride else value.step), "input")
         self._reached.add(call)
         if call.op == NEURON:

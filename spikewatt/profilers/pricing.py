@@ -14,7 +14,7 @@ from spikewatt.profilers import analytical, cores, dense, layer_cores
 from spikewatt.profilers.tariff import Amount, Fit, Tariff, vector
 
 BOUNDS = (0, -1, 1)
-_BLOCK_VALUES = 2**18
+_BLOCK_VALUES = 2**17
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ def walk(counts: Counts, bills: Sequence[Bill]) -> Course:
     for block in _blocks(counts):
         steps = counts.steps[block.start : block.stop]
         rows, firsts = (
-            np.concatenate([counts.table(x) for x in block], dtype=np.float64),
+            counts.tables(block.start, block.stop),
             np.cumsum(steps) - steps,
         )
         step = np.arange(len(rows)) - np.repeat(firsts, steps)

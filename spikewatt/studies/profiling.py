@@ -14,8 +14,8 @@ from spikewatt.engine import running
 from spikewatt.errors import UserError
 from spikewatt.importers.opening import Model
 
-# Given a model's name and its number of samples, it gives the function to call after each.
-Progress = Callable[[str, int], contextlib.AbstractContextManager[Callable[[], None]]]
+# Given a model's name and its number of samples, it gives the function to tell of those done.
+Progress = Callable[[str, int], contextlib.AbstractContextManager[Callable[[int], None]]]
 
 
 def _structure(model: Model, options: DataOptions) -> Counts:
@@ -38,7 +38,7 @@ def _run(model: Model, samples: Samples, seed: int, threads: int | None, progres
             f"{model.name} is an architecture with no weights. Give a checkpoint, with --arch {model.name}."
         )
     job = model.job(samples, seed)
-    with progress(model.name, len(samples)) if progress else contextlib.nullcontext(lambda: None) as done:
+    with progress(model.name, len(samples)) if progress else contextlib.nullcontext(lambda _: None) as done:
         counts = running.run(job, model.options.readout, threads, done)
     given, kind = job.samples, "spikes" if job.samples.spikes else "analog"
     notes = [*given.notes, f"input taken as {kind} ({given.why})", *job.notes]

@@ -4,12 +4,24 @@ It works on one row and one block of channels at a time, through all steps, so t
 membranes stay in the first-level cache.
 """
 
-from spikewatt.engine.kernels.lanes import LANES, load, store
-from spikewatt.engine.kernels.neurons import PER_CHANNEL, STATE, start, sweep
-from spikewatt.engine.kernels.scatter import FEED, scatter
-from spikewatt.engine.kernels.structs import FLOATS, INT, LONGS, MASKS, Clock, Struct, kernel, shifted
+from typing import Any
 
-ADDEND = Struct(dense=FLOATS)
+from spikewatt.engine.kernels.lanes import LANES, flags_of, load, splat, store, where
+from spikewatt.engine.kernels.neurons import PER_CHANNEL, STATE, start, sweep
+from spikewatt.engine.kernels.synapses import FEED, add_feed
+from spikewatt.engine.kernels.structs import (
+    FLOATS,
+    INT,
+    LONGS,
+    MASKS,
+    Clock,
+    Struct,
+    inlined,
+    kernel,
+    shifted,
+)
+
+ADDEND = Struct(dense=FLOATS, masks=MASKS, per_step=INT, per_row=INT, per_column=INT, bits=INT)
 LAYER = Struct(
     feeds=INT,
     feed_count=INT,
@@ -29,9 +41,23 @@ LAYER = Struct(
     masks=MASKS,
     mask_stride=INT,  # between columns
     mask_row=INT,
-    spikes=LONGS,  # [step]
+    spikes=LONGS,  # `stride` apart for each step
+    stride=INT,
 )
 _layer, _feed, _addend = LAYER.at, FEED.at, ADDEND.at
+
+
+@inlined
+def _add(addend: Any, sums: Any, channel: int, y: int, t: int, columns: int, width: int) -> None:
+    for x in range(columns):
+        first = t * addend.per_step + y * addend.per_row + x * addend.per_column
+        for vector in range(width // LANES):
+            if addend.bits:
+                more = where(flags_of(addend.masks[first + channel // LANES + vector]), splat(1), splat(0))
+            else:
+                more = load(addend.dense, first + channel + vector * LANES)
+            at = x * width + vector * LANES
+            store(sums, at, load(sums, at) + more)
 
 
 @kernel
@@ -40,7 +66,7 @@ def layer(address: int, clock: Clock) -> None:
     rows, columns, channels, width, sums = op.rows, op.columns, op.channels, op.width, op.sums
     carried = clock.last - clock.first < clock.steps  # if not, all rows can share one row of state
     for t in range(clock.first, clock.last):
-        op.spikes[t] = 0
+        op.spikes[t * op.stride] = 0
     for block in range(channels // width):
         channel = block * width
         for y in range(rows):
@@ -52,12 +78,8 @@ def layer(address: int, clock: Clock) -> None:
             for t in range(clock.first, clock.last):
                 row = (t * rows + y) * columns * channels + channel
                 for feed in range(op.feed_count):
-                    scatter(_feed(op.feeds, feed), sums, block, y, t)
+                    add_feed(_feed(op.feeds, feed), sums, block, y, t, columns, width)
                 for addend in range(op.addend_count):
-                    dense = shifted(_addend(op.addends, addend).dense, row)
-                    for x in range(columns):
-                        for vector in range(width // LANES):
-                            at = x * width + vector * LANES
-                            store(sums, at, load(sums, at) + load(dense, x * channels + vector * LANES))
+                    _add(_addend(op.addends, addend), sums, channel, y, t, columns, width)
                 masks = shifted(op.masks, (t * rows + y) * op.mask_row + channel // LANES)
-                op.spikes[t] += sweep(op, parameters, v, i, shifted(op.out, row), masks)
+                op.spikes[t * op.stride] += sweep(op, parameters, v, i, shifted(op.out, row), masks)

@@ -36,7 +36,8 @@ OPCODES = (
     REMEMBER,
 )
 CALL = Struct(opcode=INT, address=INT)
-GROUP = Struct(calls=INT, count=INT, stepwise=INT)  # a cycle runs one step at a time
+GROUP = Struct(calls=INT, count=INT, pace=INT)
+STEPWISE, ONCE = 1, 2  # a cycle runs one step at a time, and what never changes only in the first
 _call, _group = CALL.at, GROUP.at
 
 
@@ -46,8 +47,8 @@ def _entry(sources: str) -> Any:
     def execute(groups: int, group_count: int, base: int, length: int, steps: int) -> int:
         for index in range(group_count):
             group = _group(groups, index)
-            stride = 1 if group.stepwise else length
-            for first in range(0, length, stride):
+            stride = 1 if group.pace else length
+            for first in range(0, int(base == 0) if group.pace == ONCE else length, stride):
                 clock = Clock(first, first + stride, base, steps)
                 for place in range(group.count):
                     opcode, address = _call(group.calls, place).opcode, _call(group.calls, place).address

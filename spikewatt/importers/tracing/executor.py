@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from spikewatt.data.sparse import Frames, dense
+from spikewatt.data.sparse import Frames, Sparse, dense
 from spikewatt.errors import UserError, blame
 from spikewatt.importers.tracing.geometry import described
 from spikewatt.importers.tracing.layouts import Fit, placed, settle_outputs
@@ -55,7 +55,7 @@ class TorchExecutor:
             if len(self._timelines) < _KEPT_TIMELINES:
                 self._timelines[key] = [(value.stride, value.step, value.lost) for value in trace.values()]
 
-    def run(self, *inputs: Frames) -> tuple[list[Any], np.ndarray]:
+    def run(self, *inputs: Frames) -> tuple[list[Sparse], np.ndarray]:
         with self._lock:
             subject = self._free.pop() if self._free else Subject(self._original, self._neurons)
         torch.set_num_threads(1)  # each thread has its own setting
@@ -76,4 +76,4 @@ class TorchExecutor:
         tables = [
             found[key][1] if key in found else none for key, none in zip(self._keys, blank, strict=True)
         ]
-        return [output], np.concatenate(tables, axis=1)
+        return [Sparse.of(output)], np.concatenate(tables, axis=1)

@@ -1,0 +1,53 @@
+"""The two ends of a run, which Python calls for each sample: frames in, and the class out."""
+
+import numba as nb
+import numpy as np
+
+from spikewatt.engine.kernels.lanes import lowest_one, nonzero_bytes
+
+READOUTS = ("sum", "max", "last")
+
+
+@nb.njit(nogil=True, cache=True)
+def list_frames(frames: np.ndarray, starts: np.ndarray, cells: np.ndarray, values: np.ndarray) -> None:
+    """The non-zero values of [steps, cells], found 64 bytes at a time."""
+    (steps, size), count, width = frames.shape, 0, frames.itemsize
+    each, own_bytes = 64 // width, (1 << width) - 1
+    starts[0] = 0
+    for t in range(steps):
+        row = frames[t]
+        for first in range(0, size, each):
+            rest = (size - first) * width
+            if (steps - t - 1) * size * width + rest >= 64:
+                ones = nonzero_bytes(np.int64(row.ctypes.data) + first * width)
+            else:
+                ones = -1
+            ones &= (1 << rest) - 1 if rest < 64 else -1
+            while ones:
+                at = lowest_one(ones) >> (width >> 1)
+                ones &= ~(own_bytes << at * width)
+                cells[count], values[count] = first + at, row[first + at]
+                count += row[first + at] != 0
+        starts[t + 1] = count
+
+
+@nb.njit(nogil=True, cache=True)
+def answers(starts: np.ndarray, cells: np.ndarray, values: np.ndarray, size: int, readout: int) -> np.ndarray:
+    """The class after each step. Scores that differ only by rounding tie, and the first wins."""
+    found, scores, now = np.zeros(len(starts) - 1, np.int64), np.zeros(size), np.zeros(size)
+    for t in range(len(found)):
+        if t and readout == 0 and starts[t] == starts[t + 1]:
+            found[t] = found[t - 1]
+            continue
+        for event in range(starts[t], starts[t + 1]):
+            now[cells[event]] = values[event]
+        top = -np.inf
+        for at in range(size):
+            if t == 0 or readout == 2:
+                scores[at] = now[at]
+            else:
+                scores[at] = scores[at] + now[at] if readout == 0 else max(scores[at], now[at])
+            top, now[at] = max(top, scores[at]), 0
+        while scores[found[t]] < top - 1e-6 * abs(top):
+            found[t] += 1
+    return found
