@@ -69,7 +69,11 @@ class Program:
         lists |= {entry.listed.values for entry in self.inputs}
         dense = sum(4 * b.per_step for b in moving - lists - plan.code.held if b.dtype is np.float32)
         every = sum(4 * b.per_step for b in self.buffers)
-        self.chunk = max(1, min(CHUNK_STEPS, CHUNK_BYTES // every, CHUNK_DENSE_BYTES // (dense + 1)))
+        weights = sum(
+            feed.values["weights"].nbytes for op in operations for feed in op.values.get("feeds", ())
+        )
+        room = max(CHUNK_DENSE_BYTES, weights)  # each chunk reads all of the weights again
+        self.chunk = max(1, min(CHUNK_STEPS, CHUNK_BYTES // every, room // (dense + 1)))
 
 
 class Machine:

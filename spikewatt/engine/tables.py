@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numba.core.codegen import get_host_cpu_features
 
-from spikewatt.engine.forms import Buffer, Grid, Product, Sum
+from spikewatt.engine.forms import Grid, Product, Sum
 from spikewatt.engine.kernels import neurons as k
 from spikewatt.engine.kernels.lanes import LANES
-from spikewatt.engine.kernels.synapses import GATHER_LANES
+from spikewatt.engine.kernels.synapses import REGISTER_LANES
 from spikewatt.graph import nodes as n
 
-WIDEST = 128 if "+avx512f" in get_host_cpu_features() else 64  # floats that stay in registers
-BUSY = 5  # events under a kernel row, from which gathering beats scattering
+WIDEST = 192 if "+avx512f" in get_host_cpu_features() else 96  # floats that stay in registers
+BUSY = 2  # events in a column, from which summing them in registers pays
 BLOCK_OF_WEIGHTS = 160_000  # floats: they should stay in the second-level cache
 ROW_OF_SUMS = 4352  # floats: with its membranes, such a row about fills a 32 KB cache
 
@@ -51,7 +51,8 @@ def feed(product: Product, grid: Grid, width: int) -> tuple[dict[str, Any], int,
     """The fields of a FEED, and the range of output columns that it writes."""
     weight, (down, across), source = product.weight, product.windows, product.events
     taps, phases, first = _taps_by_phase(across, source.grid.columns)
-    most = max(1, *map(len, taps))
+    met = np.array([len(own) for own in taps])
+    most = max(1, int(met.max()))
     blocks, group_in, group_out = grid.padded // width, weight.shape[1], len(weight) // product.groups
     outputs = np.minimum(np.arange(blocks)[:, None] * width + [0, width - 1], len(weight) - 1)
     lowest, highest = (outputs // group_out * group_in).T
@@ -75,29 +76,18 @@ def feed(product: Product, grid: Grid, width: int) -> tuple[dict[str, Any], int,
         "kernel_rows": down.size,
         "kernel_row_size": table[0, 0].size,
         "sources": sources,
-        "columns": np.stack([first * width, phases * table[0, 0, 0].size], axis=1),
+        "columns": np.stack([first * width, phases * table[0, 0, 0].size, met[phases] * width], axis=1),
         "lowest": lowest,
         "span": span,
         "runs": 1 if step == 1 else most,
         "run": most * width if step == 1 else width,
         "gap": step * width,
     }
-    starts = {
-        tap: phase * table[0, 0, 0].size + at * width
-        for phase, own in enumerate(taps)
-        for at, tap in enumerate(own)
-    }
-    under, length = across.taps(source.grid.columns)[:, 0], source.grid.columns
-    lanes = max((lanes for lanes in GATHER_LANES if lanes <= WIDEST and width % lanes == 0), default=0)
-    gathers = lanes and product.groups == across.dilation == 1
-    fields |= {
-        "busy": -(-BUSY * length // min(across.size, length)) if gathers else 2**62,
-        "lanes": lanes,
-        "reach": np.stack([under, under.clip(0, length), (under + across.size).clip(0, length)], axis=1),
-        "taps": np.array([starts.get(tap, 0) for tap in range(across.size)]),
-        "firsts": Buffer(np.int32, fixed=length + 1),
-        "length": length,
-    }
+    lanes = max(
+        (lanes for lanes in REGISTER_LANES if lanes <= WIDEST and most * width % lanes == 0), default=0
+    )
+    plain = lanes and product.groups == step == 1
+    fields |= {"busy": math.ceil(BUSY * source.grid.columns) if plain else 2**62, "lanes": lanes}
     return fields, int(first.min()), int(first.max()) + (most - 1) * step + 1
 
 
@@ -129,7 +119,12 @@ def own_fans(weight: np.ndarray) -> dict[str, Any]:
 
 def _fan_fields(table: np.ndarray, row_kind: np.ndarray, column_kind: np.ndarray) -> dict[str, Any]:
     offsets = {"row_fans": row_kind * table[0].size, "column_fans": column_kind * table.shape[2]}
-    return {"fans": table, **offsets, "pruned": bool((table != table[..., :1]).any())}
+    return {
+        "fans": table,
+        **offsets,
+        "busy": 16 * len(row_kind) * len(column_kind),
+        "pruned": bool((table != table[..., :1]).any()),
+    }
 
 
 def _neuron(node: n.Neuron, p: dict[str, np.ndarray], given: Sum) -> tuple[int, dict[str, Any]]:

@@ -117,8 +117,11 @@ def test_bad_arrays(tmp_path):
 
 def test_a_frame_file_streams_in_flat_memory(tmp_path):
     net, peaks = on_grid(nn.Sequential(nn.Linear(4096, 4), neuron.IFNode())), []
-    for count in (20, 20, 200):
-        np.savez(tmp_path / "x.npz", x=np.broadcast_to(spikes(8, 4096, rate=0.01), (count, 8, 4096)))
+    for count in (20, 100, 1000):
+        np.savez(
+            tmp_path / "x.npz",
+            x=np.broadcast_to(spikes(8, 4096, rate=0.01).astype(np.uint8), (count, 8, 4096)),
+        )
         tracemalloc.start()
         spikewatt.profile(net, tmp_path / "x.npz", threads=1)
         peaks.append(tracemalloc.get_traced_memory()[1])

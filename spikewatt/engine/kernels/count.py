@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from spikewatt.engine.kernels.structs import FLOATS, INT, INTS, LONGS, Clock, Struct, inlined, kernel, shifted
 
 COUNT = Struct(
@@ -14,6 +16,7 @@ COUNT = Struct(
     row_fans=INTS,  # [row] and [column]: offsets into `fans`, which add
     column_fans=INTS,
     pruned=INT,  # whether any weight is 0
+    busy=INT,  # events in a step, from which counting by column pays
     table=LONGS,  # SYNAPSE_FIELDS, in rows of `stride` for each step
     stride=INT,
 )
@@ -21,49 +24,61 @@ _count = COUNT.at
 
 
 @inlined
-def _whole(value: float) -> int:
+def _whole(value: float) -> Any:
     """The unit events that a value stands for; none if it is no positive whole number."""
-    number = int(min(max(value, 0), 2**30))
-    return number if number == value else 0
+    number = np.int32(min(max(value, np.float32(0)), np.float32(2**30)))
+    return number if np.float32(number) == value else np.int32(0)
 
 
 @inlined
-def _step(op: Any, starts: Any, table: Any, pruned: bool, ones: bool) -> None:
+def _meetings(op: Any, starts: Any, pruned: bool, ones: bool) -> tuple[int, int, int, int]:
+    """Weights met by one step's events and by their units: the non-zero weights, and then all."""
     codes, values, shift, column_fans = op.codes, op.values, op.shift, op.column_fans
-    graded = graded_all = unit = unit_all = units = fractions = 0
+    graded = graded_all = unit = unit_all = 0
     for y in range(op.rows):
-        row = shifted(op.fans, op.row_fans[y])
-        for event in range(starts[y], starts[y + 1]):
+        row, event, last = shifted(op.fans, op.row_fans[y]), starts[y], starts[y + 1]
+        while event < last:
             fans = shifted(row, column_fans[codes[event] >> shift])
-            fan, number = fans[1 + (codes[event] & (1 << shift) - 1)] if pruned else 0, _whole(values[event])
-            graded, graded_all = graded + fan, graded_all + fans[0]
-            if not ones:
-                units, fractions = units + number, fractions + (number == 0)
-                unit, unit_all = unit + number * fan, unit_all + number * fans[0]
-    events = starts[op.rows] - starts[0]
-    if ones:
-        units, unit, unit_all = events, graded, graded_all
-    table[0], table[1], table[2], table[3], table[6], table[7] = (
-        1,
-        events,
-        units,
-        fractions,
-        graded_all,
-        unit_all,
-    )
-    table[4], table[5] = (graded, unit) if pruned else (graded_all, unit_all)
+            number = 1 if ones else _whole(values[event])
+            graded_all, unit_all = graded_all + fans[0], unit_all + number * fans[0]
+            if pruned:
+                fan = fans[1 + (codes[event] & (1 << shift) - 1)]
+                graded, unit = graded + fan, unit + number * fan
+            event += 1
+    return (graded, unit, graded_all, unit_all) if pruned else (graded_all, unit_all, graded_all, unit_all)
+
+
+@inlined
+def _meetings_by_column(op: Any, starts: Any) -> tuple[int, int, int, int]:
+    """The same for whole numbers and no zero weights, where all events of a column meet as many."""
+    codes, values, shift, graded, unit = op.codes, op.values, op.shift, 0, 0
+    for y in range(op.rows):
+        row, event, last = shifted(op.fans, op.row_fans[y]), starts[y], starts[y + 1]
+        while event < last:
+            column, first, units = codes[event] >> shift, event, 0
+            while event < last and codes[event] >> shift == column:
+                units, event = units + int(values[event]), event + 1
+            fan = row[op.column_fans[column]]
+            graded, unit = graded + (event - first) * fan, unit + units * fan
+    return graded, unit, graded, unit
 
 
 @kernel
 def count(address: int, clock: Clock) -> None:
     op = _count(address, 0)
     for t in range(clock.first, clock.last):
-        starts, table, others = shifted(op.starts, t * op.rows), shifted(op.table, t * op.stride), False
+        starts, table, values = shifted(op.starts, t * op.rows), shifted(op.table, t * op.stride), op.values
+        events, units, fractions = starts[op.rows] - starts[0], 0, 0
         for event in range(starts[0], starts[op.rows]):
-            others |= op.values[event] != 1
+            number = _whole(values[event])
+            units, fractions = units + number, fractions + (number == 0)
+        table[0], table[1], table[2], table[3] = 1, events, units, fractions
         if op.pruned:
-            _step(op, starts, table, True, not others)
-        elif others:
-            _step(op, starts, table, False, False)
+            met = _meetings(op, starts, True, False)
+        elif not fractions and events > op.busy:
+            met = _meetings_by_column(op, starts)
+        elif not fractions and units == events:
+            met = _meetings(op, starts, False, True)
         else:
-            _step(op, starts, table, False, True)
+            met = _meetings(op, starts, False, False)
+        table[4], table[5], table[6], table[7] = met

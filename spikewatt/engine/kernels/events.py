@@ -45,8 +45,10 @@ def from_dense(address: int, clock: Clock) -> None:
     for row in range(clock.first * op.rows, clock.last * op.rows):
         for x in range(op.columns):
             pixel = shifted(op.dense, (row * op.columns + x) * channels)
-            for first in range(0, channels, LANES):
-                ones = mask_of(load(pixel, first) != splat(0))
+            for first in range(0, channels, 64):
+                ones = 0
+                for lane in range(0, min(64, channels - first), LANES):
+                    ones |= mask_of(load(pixel, first + lane) != splat(0)) << lane
                 while ones:
                     channel = first + lowest_one(ones)
                     codes[count], values[count] = (x << shift) + channel, pixel[channel]

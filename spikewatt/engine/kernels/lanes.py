@@ -1,4 +1,4 @@
-"""Sixteen floats, or a multiple, as one value. LLVM splits it into whatever vectors the processor has."""
+"""Sixteen floats as one value. LLVM splits it into whatever vectors the processor has."""
 
 import operator
 from collections.abc import Callable
@@ -10,19 +10,21 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
-_pointer, _int = nb.types.CPointer(nb.float32), nb.int64
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_FLAGS = ir.VectorType(ir.IntType(1), LANES)
 
 
 class _Vector(nb.types.Type):
-    def __init__(self, element: Any, lanes: int) -> None:
-        self.llvm = ir.VectorType(element, lanes)
-        super().__init__(f"spikewatt.{element}x{lanes}")
+    pass
+
+
+floats, flags = _Vector("spikewatt.floats"), _Vector("spikewatt.flags")
 
 
 @register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: _Vector) -> None:
-        super().__init__(manager, kind, kind.llvm)
+        super().__init__(manager, kind, _FLOATS if kind == floats else _FLAGS)
 
 
 def _instruction(signature: Any, emit: Callable[..., Any]) -> Any:
@@ -34,54 +36,31 @@ def _instruction(signature: Any, emit: Callable[..., Any]) -> Any:
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(
-        builder.module, kind, f"llvm.{name}.v{arguments[-1].type.count}f32"
-    )
-    return builder.call(function, arguments)
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
-class Floats:
-    """The instructions for one width."""
-
-    def __init__(self, lanes: int) -> None:
-        kind = self.kind = _Vector(ir.FloatType(), lanes)
-        self.load = _instruction(kind(_pointer, _int), self._load)
-        self.load_constant = _instruction(kind(_pointer, _int), self._load_constant)
-        self.store = _instruction(kind(_pointer, _int, kind), self._store)
-        self.splat = _instruction(kind(nb.float32), self._splat)
-        self.fma = _instruction(kind(kind, kind, kind), lambda b, *x: _call(b, "fmuladd", kind.llvm, *x))
-
-    def _address(self, builder: Any, pointer: Any, at: Any) -> Any:
-        return builder.bitcast(builder.gep(pointer, [at]), self.kind.llvm.as_pointer())
-
-    def _load(self, builder: Any, pointer: Any, at: Any) -> Any:
-        return builder.load(self._address(builder, pointer, at), align=4)
-
-    def _load_constant(self, builder: Any, pointer: Any, at: Any) -> Any:
-        value = self._load(builder, pointer, at)
-        value.set_metadata("invariant.load", builder.module.add_metadata([]))  # so that it leaves loops
-        return value
-
-    def _store(self, builder: Any, pointer: Any, at: Any, value: Any) -> Any:
-        builder.store(value, self._address(builder, pointer, at), align=4)
-        return value
-
-    def _splat(self, builder: Any, x: Any) -> Any:
-        first = builder.insert_element(ir.Constant(self.kind.llvm, None), x, ir.IntType(32)(0))
-        return builder.shuffle_vector(
-            first, first, ir.Constant(ir.VectorType(ir.IntType(32), first.type.count), None)
-        )
+def _address(builder: Any, pointer: Any, at: Any) -> Any:
+    return builder.bitcast(builder.gep(pointer, [at]), _FLOATS.as_pointer())
 
 
-_usual = Floats(LANES)
-load, load_constant, store, splat, fma = (
-    _usual.load,
-    _usual.load_constant,
-    _usual.store,
-    _usual.splat,
-    _usual.fma,
-)
-floats, flags = _usual.kind, _Vector(ir.IntType(1), LANES)
+def _load(builder: Any, pointer: Any, at: Any) -> Any:
+    return builder.load(_address(builder, pointer, at), align=4)
+
+
+def _load_constant(builder: Any, pointer: Any, at: Any) -> Any:
+    value = _load(builder, pointer, at)
+    value.set_metadata("invariant.load", builder.module.add_metadata([]))  # so that it leaves loops
+    return value
+
+
+def _store(builder: Any, pointer: Any, at: Any, value: Any) -> Any:
+    builder.store(value, _address(builder, pointer, at), align=4)
+    return value
+
+
+def _splat(builder: Any, x: Any) -> Any:
+    first = builder.insert_element(ir.Constant(_FLOATS, None), x, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None))
 
 
 def _binary(function: Any, result: _Vector, emit: Callable[..., Any]) -> None:
@@ -95,6 +74,24 @@ _binary(operator.truediv, floats, lambda b, x, y: b.fdiv(x, y))
 _binary(operator.gt, flags, lambda b, x, y: b.fcmp_ordered(">", x, y))
 _binary(operator.ne, flags, lambda b, x, y: b.fcmp_unordered("!=", x, y))
 
+_pointer, _int = nb.types.CPointer(nb.float32), nb.int64
+load = _instruction(floats(_pointer, _int), _load)
+load_constant = _instruction(floats(_pointer, _int), _load_constant)
+store = _instruction(floats(_pointer, _int, floats), _store)
+splat = _instruction(floats(nb.float32), _splat)
+fma = _instruction(floats(floats, floats, floats), lambda b, *x: _call(b, "llvm.fmuladd.v16f32", _FLOATS, *x))
+floor = _instruction(floats(floats), lambda b, x: _call(b, "llvm.floor.v16f32", _FLOATS, x))
+where = _instruction(floats(flags, floats, floats), lambda b, *x: b.select(*x))
+larger = _instruction(floats(floats, floats), lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), y, x))
+total = _instruction(
+    nb.float32(floats),
+    lambda b, x: _call(b, "llvm.vector.reduce.fadd.v16f32", x.type.element, x.type.element(0), x),
+)
+mask_of = _instruction(_int(flags), lambda b, x: b.zext(b.bitcast(x, ir.IntType(LANES)), ir.IntType(64)))
+count_ones = _instruction(_int(_int), lambda b, x: b.ctpop(x))
+lowest_one = _instruction(_int(_int), lambda b, x: b.cttz(x, ir.IntType(1)(1)))
+flags_of = _instruction(flags(_int), lambda b, x: b.bitcast(b.trunc(x, ir.IntType(LANES)), _FLAGS))
+
 
 def _nonzero_bytes(builder: Any, address: Any) -> Any:
     kind = ir.VectorType(ir.IntType(8), 64)
@@ -102,14 +99,28 @@ def _nonzero_bytes(builder: Any, address: Any) -> Any:
     return builder.bitcast(builder.icmp_unsigned("!=", loaded, ir.Constant(kind, None)), ir.IntType(64))
 
 
-floor = _instruction(floats(floats), lambda b, x: _call(b, "floor", x.type, x))
-where = _instruction(floats(flags, floats, floats), lambda b, *x: b.select(*x))
-larger = _instruction(floats(floats, floats), lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), y, x))
-total = _instruction(
-    nb.float32(floats), lambda b, x: _call(b, "vector.reduce.fadd", x.type.element, x.type.element(0), x)
-)
-mask_of = _instruction(_int(flags), lambda b, x: b.zext(b.bitcast(x, ir.IntType(LANES)), ir.IntType(64)))
-flags_of = _instruction(flags(_int), lambda b, x: b.bitcast(b.trunc(x, ir.IntType(LANES)), flags.llvm))
-nonzero_bytes = _instruction(_int(_int), _nonzero_bytes)  # of the 64 at an address
-count_ones = _instruction(_int(_int), lambda b, x: b.ctpop(x))
-lowest_one = _instruction(_int(_int), lambda b, x: b.cttz(x, ir.IntType(1)(1)))
+nonzero_bytes = _instruction(_int(_int), _nonzero_bytes)  # a mask, of the 64 at an address
+
+
+def registers(count: int) -> tuple[Any, Any, Any]:
+    """For a tuple of `count` vectors: one of a value, adding weights × a value to it, and adding it to memory."""
+    kind, places = nb.types.UniTuple(floats, count), [ir.IntType(64)(at * LANES) for at in range(count)]
+
+    def grow(builder: Any, sums: Any, weights: Any, value: Any) -> Any:
+        for index, at in enumerate(places):
+            terms = _load(builder, weights, at), value, builder.extract_value(sums, index)
+            sums = builder.insert_value(sums, _call(builder, "llvm.fmuladd.v16f32", _FLOATS, *terms), index)
+        return sums
+
+    def flush(builder: Any, sums: Any, target: Any) -> Any:
+        for index, at in enumerate(places):
+            _store(
+                builder,
+                target,
+                at,
+                builder.fadd(_load(builder, target, at), builder.extract_value(sums, index)),
+            )
+        return sums
+
+    filled = _instruction(kind(floats), lambda builder, x: cgutils.pack_array(builder, [x] * count))
+    return filled, _instruction(kind(kind, _pointer, floats), grow), _instruction(kind(kind, _pointer), flush)

@@ -78,7 +78,7 @@ def layer(address: int, clock: Clock) -> None:
             for t in range(clock.first, clock.last):
                 row = (t * rows + y) * columns * channels + channel
                 for feed in range(op.feed_count):
-                    add_feed(_feed(op.feeds, feed), sums, block, y, t, columns, width)
+                    add_feed(_feed(op.feeds, feed), sums, block, y, t)
                 for addend in range(op.addend_count):
                     _add(_addend(op.addends, addend), sums, channel, y, t, columns, width)
                 masks = shifted(op.masks, (t * rows + y) * op.mask_row + channel // LANES)

@@ -1,12 +1,12 @@
 """Synapses: the events of one input row, times their weights, added to one row of outputs.
 
-A quiet row is scattered: each event adds its weights to the sums in memory. A busy row is gathered: each
-output adds up the events under its kernel in registers, which halves the work for each weight.
+In a quiet row, each event adds its weights to the sums in memory. In a busy row, the events of one column
+are summed in registers first, which leaves one load for each weight.
 """
 
 from typing import Any
 
-from spikewatt.engine.kernels.lanes import LANES, Floats, fma, load, splat, store
+from spikewatt.engine.kernels.lanes import LANES, fma, load, registers, splat, store
 from spikewatt.engine.kernels.structs import FLOATS, INT, INTS, LONGS, Struct, inlined, kernel, shifted
 
 FEED = Struct(
@@ -19,18 +19,14 @@ FEED = Struct(
     kernel_rows=INT,
     kernel_row_size=INT,
     sources=INTS,  # [output row, kernel row]: the input row, or -1 for padding
-    columns=INTS,  # [input column, 2]: where its first tap lands, and where its phase's weights start
+    columns=INTS,  # [input column, 3]: where its first tap lands, and its phase's first weight and number
     lowest=INTS,  # [block]: a block of a grouped convolution reads `span` channels from here
     span=INT,
     runs=INT,  # an event adds this many runs of `run` weights, which land `gap` apart
     run=INT,
     gap=INT,
-    busy=INT,  # a row with this many events is gathered
-    lanes=INT,  # in sums of this many channels
-    reach=INTS,  # [output column, 3]: the column under its first tap, and the input columns from and to
-    taps=INTS,  # [kernel column]: where its weights start
-    firsts=INTS,  # room for each input column's first event
-    length=INT,  # input columns
+    busy=INT,  # a row with this many events is summed in registers
+    lanes=INT,  # this many weights at a time
 )
 
 
@@ -46,12 +42,14 @@ def _scatter(
         feed.span,
         feed.gap,
     )
-    for event in range(first, last):
+    half = (last - first + 1) >> 1
+    for turn in range(last - first):
+        event = first + (turn >> 1) + (turn & 1) * half  # neighbours add to the same sums, and would wait
         column, channel = codes[event] >> shift, (codes[event] & (1 << shift) - 1) - lowest
         if 0 <= channel < span:
             value = splat(values[event])
-            target = shifted(sums, columns[2 * column])
-            source = shifted(weights, columns[2 * column + 1] + channel * runs * run)
+            target = shifted(sums, columns[3 * column])
+            source = shifted(weights, columns[3 * column + 1] + channel * runs * run)
             for _ in range(runs):
                 for vector in range(run // LANES):
                     at = vector * LANES
@@ -59,54 +57,51 @@ def _scatter(
                 target, source = shifted(target, gap), shifted(source, run)
 
 
-def _gatherer(lanes: int) -> Any:
-    wide = Floats(lanes)
-    load, store, splat, fma = wide.load, wide.store, wide.splat, wide.fma
+def _in_registers(lanes: int) -> Any:
+    filled, grow, flush = registers(lanes // LANES)
 
     @inlined
-    def gather(feed: Any, sums: Any, weights: Any, columns: int, width: int) -> None:
-        codes, values, firsts, shift, run = feed.codes, feed.values, feed.firsts, feed.shift, feed.run
-        for x in range(columns):
-            taps, first, last = (
-                shifted(feed.taps, -feed.reach[3 * x]),
-                feed.reach[3 * x + 1],
-                feed.reach[3 * x + 2],
-            )
-            for part in range(width // lanes):
-                own, total = shifted(weights, part * lanes), load(sums, x * width + part * lanes)
-                for event in range(firsts[first], firsts[last]):
-                    at = taps[codes[event] >> shift] + (codes[event] & (1 << shift) - 1) * run
-                    total = fma(load(own, at), splat(values[event]), total)
-                store(sums, x * width + part * lanes, total)
+    def add(feed: Any, sums: Any, weights: Any, first: int, last: int) -> None:
+        codes, values, columns, shift, run = feed.codes, feed.values, feed.columns, feed.shift, feed.run
+        for part in range(run // lanes):
+            event = first
+            while event < last:
+                column, total = codes[event] >> shift, filled(splat(0))
+                source = shifted(weights, columns[3 * column + 1] + part * lanes - (column << shift) * run)
+                if part * lanes >= columns[3 * column + 2]:  # under a stride, some columns meet fewer taps
+                    while event < last and codes[event] >> shift == column:
+                        event += 1
+                    continue
+                while event < last and codes[event] >> shift == column:
+                    total = grow(total, shifted(source, codes[event] * run), splat(values[event]))
+                    event += 1
+                flush(total, shifted(sums, columns[3 * column] + part * lanes))
 
-    return gather
+    return add
 
 
-GATHER_LANES = (32, 64, 128)
-_gather_32, _gather_64, _gather_128 = map(_gatherer, GATHER_LANES)
+REGISTER_LANES = (32, 48, 64, 96, 128, 192)
+_add_32, _add_48, _add_64, _add_96, _add_128, _add_192 = map(_in_registers, REGISTER_LANES)
 
 
 @kernel
-def _gather(feed: Any, sums: Any, weights: Any, first: int, last: int, columns: int, width: int) -> None:
-    codes, firsts, shift = feed.codes, feed.firsts, feed.shift
-    firsts[0], firsts[1] = first, last
-    if feed.length > 1:
-        for column in range(feed.length + 1):
-            firsts[column] = last
-        for event in range(last - 1, first - 1, -1):
-            firsts[codes[event] >> shift] = event
-        for column in range(feed.length - 1, -1, -1):
-            last = firsts[column] = min(firsts[column], last)
-    if feed.lanes == 128:
-        _gather_128(feed, sums, weights, columns, width)
+def _add_busy(feed: Any, sums: Any, weights: Any, first: int, last: int) -> None:
+    if feed.lanes == 192:
+        _add_192(feed, sums, weights, first, last)
+    elif feed.lanes == 128:
+        _add_128(feed, sums, weights, first, last)
+    elif feed.lanes == 96:
+        _add_96(feed, sums, weights, first, last)
     elif feed.lanes == 64:
-        _gather_64(feed, sums, weights, columns, width)
+        _add_64(feed, sums, weights, first, last)
+    elif feed.lanes == 48:
+        _add_48(feed, sums, weights, first, last)
     else:
-        _gather_32(feed, sums, weights, columns, width)
+        _add_32(feed, sums, weights, first, last)
 
 
 @inlined
-def add_feed(feed: Any, sums: Any, block: int, y: int, t: int, columns: int, width: int) -> None:
+def add_feed(feed: Any, sums: Any, block: int, y: int, t: int) -> None:
     """Add step t's input to `sums`, which is [column, channel] for output row y and one block of channels."""
     starts, lowest = shifted(feed.starts, t * feed.rows), feed.lowest[block]
     vectors = feed.run // LANES if feed.runs == 1 else 0
@@ -117,7 +112,7 @@ def add_feed(feed: Any, sums: Any, block: int, y: int, t: int, columns: int, wid
         first, last = starts[row], starts[row + 1]
         weights = shifted(feed.weights, (block * feed.kernel_rows + kernel_row) * feed.kernel_row_size)
         if last - first >= feed.busy:
-            _gather(feed, sums, weights, first, last, columns, width)
+            _add_busy(feed, sums, weights, first, last)
         elif vectors == 1:  # the commonest lengths get unrolled copies
             _scatter(feed, sums, weights, first, last, lowest, 1, LANES)
         elif vectors == 3:
