@@ -150,13 +150,15 @@ def sew_resnet(net):
 
 
 def spikformer_net():
-    return Spikformer(
-        T=4, img_size_h=64, img_size_w=64, num_classes=10, embed_dims=128, num_heads=4, depths=2
-    )
+    return Spikformer(4, 3, 32, 32, patch_size=4, num_classes=10, embed_dims=256, num_heads=8, depths=2)
+
+
+def tiny_spikformer_net():
+    return Spikformer(4, 3, 32, 32, patch_size=4, num_classes=10, embed_dims=32, num_heads=2, depths=1)
 
 
 def spikformer(net):
-    return firing_at(net, images(32, 64), 0.1)
+    return firing_at(net, images(32, 32), 0.1)
 
 
 CASES = {
@@ -191,6 +193,19 @@ CASES = {
     ),
     "sew": Case("SEW-ResNet-18, 224 px, T = 4", networks.SEWResNet18, sew_resnet, ("still",), (1, 4), 60),
     "spikformer": Case(
-        "Spikformer, 64 px, T = 4 (torch executor)", spikformer_net, spikformer, ("still",), (1, 8, 32), 200
+        "Spikformer-2-256, 32 px, T = 4 (torch executor)",
+        spikformer_net,
+        spikformer,
+        ("still",),
+        (1, 8, 32),
+        200,
+    ),
+    "tiny": Case(
+        "Spikformer-1-32, 32 px, T = 4 (torch executor)",
+        tiny_spikformer_net,
+        spikformer,
+        ("still",),
+        (8, 32, 128),
+        400,
     ),
 }

@@ -7,7 +7,7 @@ import warnings
 
 import typer
 
-from spikewatt.cli import hw, profile, train
+from spikewatt.cli import hw, measure, profile, train
 from spikewatt.errors import UserError, brief
 
 _SETTINGS = {"help_option_names": ["-h", "--help"]}
@@ -60,7 +60,10 @@ def _run(app: typer.Typer, name: str) -> None:
 
 
 def main() -> None:
-    _run(_app(profile=profile.command, hw=hw.command, train=train.command), "spikewatt")
+    _run(
+        _app(profile=profile.command, hw=hw.command, measure=measure.command, train=train.command),
+        "spikewatt",
+    )
 
 
 def profile_main() -> None:

@@ -14,6 +14,7 @@ import numpy as np
 
 from spikewatt import limits
 from spikewatt.data.samples import Pending, Samples, Stream, by_index, class_labels
+from spikewatt.data.sparse import Frames
 from spikewatt.errors import UserError, blame
 
 RESAVE = "Save it again with numpy.savez(path, x=frames, y=labels)."
@@ -35,21 +36,49 @@ def is_binary(frames: np.ndarray) -> bool:
 
 
 def with_class(samples: Samples, binary: bool) -> Samples:
-    return replace(samples, spikes=binary, why="only 0 and 1" if binary else "values other than 0 and 1")
+    why = "only 0 and 1" if binary else "values other than 0 and 1"
+    return replace(samples, spikes=binary, why=why, presumed=False)
 
 
-def _samples(name: str, shape: tuple[int, ...], stream: Stream, labels: Any, scan: bool) -> Samples:
+def presumed(samples: Samples) -> Samples:
+    """Classed by the first sample, until `settled` has read the others or `watched` has seen them go by."""
+    binary = is_binary(np.asarray(samples.first()))
+    return replace(with_class(samples, binary), presumed=binary)
+
+
+def settled(samples: Samples) -> Samples:
+    return (
+        with_class(samples, all(is_binary(np.asarray(pending())) for pending in samples))
+        if samples.presumed
+        else samples
+    )
+
+
+class NotBinary(Exception):
+    """Samples that were presumed to be spikes are not."""
+
+
+def watched(samples: Samples) -> Samples:
+    def look(_: int, frames: Frames) -> Frames:
+        if not is_binary(np.asarray(frames)):
+            raise NotBinary
+        return frames
+
+    return samples.mapped(look) if samples.presumed else samples
+
+
+def _samples(name: str, shape: tuple[int, ...], stream: Stream, labels: Any) -> Samples:
     if len(shape) < 2:
         raise UserError(f"{name} has the shape {list(shape)}. Frames are [N, T, ...], and images [N, ...].")
     limits.check(f"Values in one sample of {name}", math.prod(shape[1:]), limits.SAMPLE_SIZE)
     samples = Samples(name, shape[2:], range(shape[0]), stream, form="array")
     samples = samples.mapped(lambda index, x: checked(np.asarray(x), f"Sample {index} of {name}"))
     samples = replace(samples, labels=None if labels is None else class_labels(labels, shape[0], name))
-    return with_class(samples, scan and all(is_binary(np.asarray(pending())) for pending in samples))
+    return presumed(samples)
 
 
-def in_memory(x: np.ndarray, labels: Any = None, scan: bool = True, name: str = "the array") -> Samples:
-    return _samples(name, x.shape, by_index(x.__getitem__), labels, scan)
+def in_memory(x: np.ndarray, labels: Any = None, name: str = "the array") -> Samples:
+    return _samples(name, x.shape, by_index(x.__getitem__), labels)
 
 
 @dataclass(frozen=True)
@@ -97,12 +126,12 @@ class Stored:
                 file.seek(self.offset + index * size)
                 yield partial(np.frombuffer(file.read(size), self.dtype).reshape, self.shape[1:])
 
-    def samples(self, labels: Any, scan: bool) -> Samples:
+    def samples(self, labels: Any) -> Samples:
         if self.dtype.kind not in "biuf":
             raise UserError(f"{self.name} holds {self.dtype}, not real numbers. {RESAVE}")
         if self.fortran:  # its samples are interleaved
-            return in_memory(self.whole(), labels, scan, self.name)
-        return _samples(self.name, self.shape, self.stream, labels, scan)
+            return in_memory(self.whole(), labels, self.name)
+        return _samples(self.name, self.shape, self.stream, labels)
 
 
 def npy(path: Path) -> Stored:

@@ -75,7 +75,7 @@ def for_gestures(options: DataOptions) -> DataOptions:
     )
 
 
-def _frames(name: str, files: Sequence[File], labels: np.ndarray | None, options: DataOptions) -> Samples:
+def _frames(name: str, files: Sequence[File], labels: np.ndarray | None) -> Samples:
     def stored(index: int) -> arrays.Stored:
         content = files[index].open()
         if isinstance(content, Recording):
@@ -96,8 +96,7 @@ def _frames(name: str, files: Sequence[File], labels: np.ndarray | None, options
     )
     if isinstance(keys := files[0].stored(), dict) and "frames" in keys:  # SpikingJelly's cache
         return replace(samples, why="event counts", form="array")
-    binary = not options.input and all(arrays.is_binary(read(index)) for index in samples.indices)
-    return arrays.with_class(replace(samples, form="array"), binary)
+    return arrays.presumed(replace(samples, form="array"))
 
 
 def samples(
@@ -118,7 +117,7 @@ def samples(
     first = files[0].open()
     if isinstance(first, arrays.Stored):
         if first.shape[1:] != (4,) or options.encode or not (options.steps or options.frame_ms):
-            return _frames(name, files, labels, options)
+            return _frames(name, files, labels)
         first = events(0)
     sensor, note = options.sensor or first.sensor, ""
     if _GESTURE.search(str(files[0].name)):

@@ -54,6 +54,7 @@ class Samples:
     labels: np.ndarray | None = None  # by index
     spikes: bool = False
     why: str = ""  # it is spikes, or is not
+    presumed: bool = False  # to be spikes, from its first sample alone
     notes: tuple[str, ...] = ()
     # A "still" sample is one image, as a single step. A bare "array" is taken as steps, but may be stills.
     form: Literal["steps", "array", "still", "repeated"] = "steps"

@@ -89,7 +89,7 @@ def _file(path: Path, options: DataOptions, frame: Frame) -> Samples:
     require(
         path, "Put a whole copy there." if path.exists() else f"Give a path, or one of: {', '.join(NAMES)}."
     )
-    kind, file, scan = recordings.suffix(path), recordings.File(path, path), not options.input
+    kind, file = recordings.suffix(path), recordings.File(path, path)
     if mnist.IMAGES.search(path.name):
         return mnist.samples(path)
     if kind in (".tar", ".tgz") or (path.suffix.lower() == ".gz" and kind not in recordings.TEXT):
@@ -115,7 +115,7 @@ def _file(path: Path, options: DataOptions, frame: Frame) -> Samples:
         if isinstance(stored, arrays.Stored) and not stored.dtype.names:
             rows = stored.shape[1:] == (4,) and labels is None and (options.steps or options.frame_ms)
             if options.encode or not rows:
-                return stored.samples(labels, scan)
+                return stored.samples(labels)
     return recordings.samples(str(path), [file], None, options, frame)
 
 
@@ -138,7 +138,7 @@ def _open(data: Any, options: DataOptions, frame: Frame, name: str = "") -> Samp
     x, *rest = data if isinstance(data, tuple) and len(data) == 2 else (data,)
     if isinstance(x, np.ndarray) or hasattr(x, "detach"):
         labels = loaders.as_array(rest[0]) if rest and rest[0] is not None else None
-        return arrays.in_memory(loaders.as_array(x), labels, not options.input, name or "the array")
+        return arrays.in_memory(loaders.as_array(x), labels, name or "the array")
     if not isinstance(data, Iterable) and not hasattr(data, "__getitem__"):
         raise UserError(
             f"{name or 'The data'} is a {type(data).__name__}. Give an array, a Dataset or a DataLoader."
@@ -146,9 +146,13 @@ def _open(data: Any, options: DataOptions, frame: Frame, name: str = "") -> Samp
     return loaders.samples(data, options, frame, name)
 
 
-def load(data: Any, options: DataOptions, frame: Frame = None) -> Samples:
-    """`frame` is the model's input shape, where that is known."""
+def load(data: Any, options: DataOptions, frame: Frame = None, watching: bool = False) -> Samples:
+    """`frame` is the model's input shape, if known. A caller that is `watching` saves a pass over an array."""
     samples = _open(data, options, frame)
+    if options.input or options.encode == "rate":
+        samples = replace(samples, presumed=False)
+    elif options.limit or not watching:
+        samples = arrays.settled(samples)
     if samples.form != "steps" and (options.frame_ms or options.bin or options.sensor):
         raise UserError(
             f"{samples.name} holds no raw events to bin. Leave out --frame-ms, --bin and --sensor."

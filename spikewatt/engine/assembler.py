@@ -11,8 +11,8 @@ from spikewatt.engine.forms import Bits, Buffer, Dense, Events, Form, Grid, Sum,
 from spikewatt.engine.kernels import events as ek
 from spikewatt.engine.kernels import neurons, pool
 from spikewatt.engine.kernels.layer import ADDEND, LAYER
-from spikewatt.engine.kernels.synapses import FEED
 from spikewatt.engine.kernels.structs import Filled
+from spikewatt.engine.kernels.synapses import FEED
 from spikewatt.graph import nodes as n
 
 

@@ -42,6 +42,7 @@ class Job:
     notes: Sequence[str] = ()
     reason: str = ""  # why it is on the torch executor
     graph: Graph | None = None
+    layout: str = ""  # how its torch module takes time
     readout: str | None = None  # the model's own reduction over time
     around: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from torch import Tensor, nn
@@ -125,7 +126,14 @@ def prepare(
                 raise UserError(
                     f"The simulator cannot run this model: {reason}. Leave out --executor."
                 ) from None
-            return Job(TorchExecutor(subject, fit, seed), samples, notes, str(reason), around=one_thread)
+            return Job(
+                TorchExecutor(subject, fit, seed),
+                samples,
+                notes,
+                str(reason),
+                layout=fit.layout,
+                around=one_thread,
+            )
     if fit.layout == "static":
         samples = samples.mapped(lambda _, x: np.broadcast_to(dense(x), (steps, *samples.shape)))
-    return Job.of(graph, samples, notes)
+    return replace(Job.of(graph, samples, notes), layout=fit.layout)

@@ -37,9 +37,18 @@ def _run(model: Model, samples: Samples, seed: int, threads: int | None, progres
         raise UserError(
             f"{model.name} is an architecture with no weights. Give a checkpoint, with --arch {model.name}."
         )
-    job = model.job(samples, seed)
-    with progress(model.name, len(samples)) if progress else contextlib.nullcontext(lambda _: None) as done:
-        counts = running.run(job, model.options.readout, threads, done)
+    job = model.job(arrays.watched(samples), seed)
+    try:
+        with (
+            progress(model.name, len(samples)) if progress else contextlib.nullcontext(lambda _: None) as done
+        ):
+            counts = running.run(job, model.options.readout, threads, done)
+    except arrays.NotBinary:
+        return _run(model, arrays.with_class(samples, False), seed, threads, progress)
+    return described(counts, model, job)
+
+
+def described(counts: Counts, model: Model, job: running.Job) -> Counts:
     given, kind = job.samples, "spikes" if job.samples.spikes else "analog"
     notes = [*given.notes, f"input taken as {kind} ({given.why})", *job.notes]
     if given.labels is not None and counts.accuracy is None:
@@ -65,7 +74,7 @@ def samples_for(model: Model, data: Any, options: DataOptions, loaded: dict[Any,
         data, options = own, model.data_options(options)
     key = own if data is own else None, options
     if key not in loaded:
-        loaded[key] = sources.load(data, options, model.frame)
+        loaded[key] = sources.load(data, options, model.frame, watching=True)
     return loaded[key]
 
 

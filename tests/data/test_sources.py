@@ -81,6 +81,7 @@ def test_a_loaders_padding_is_not_billed():
 def test_the_last_sample_decides_the_class_too():
     x = X.copy()
     x[-1, -1, -1] = 2
+    assert total(spikewatt.profile(nn.Sequential(half(3, 2)), x), "synops_mac") == 2 * np.count_nonzero(x)
     assert not load(x, limit=2).spikes and not load(TensorDataset(torch.from_numpy(x)), limit=2).spikes
 
 

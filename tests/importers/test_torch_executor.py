@@ -263,3 +263,18 @@ def test_a_neuron_that_is_parallel_in_time_asks_for_the_layout_or_takes_it():
     result = on_torch(net, X, layout="time-first")
     expected = hooked_count(net, lambda: net(torch.from_numpy(X).transpose(0, 1)), neuron.PSN)
     assert (total(result, "spikes"), rows(result)["2"]["synops_ac"]) == (expected["1"], expected["2"])
+
+
+def test_state_that_cannot_be_reset_is_refused():
+    used = with_neurons(Own)
+    used(torch.from_numpy(X[0, :1]))
+    with pytest.raises(UserError, match=r"'1\.v' holds state from an earlier run"):
+        spikewatt.profile(used, X)
+    outside = {"v": 0}
+
+    def forward(self, x):
+        outside["v"] = outside["v"] + self.fc(x)
+        return (outside["v"] > 1).float()
+
+    with pytest.raises(UserError, match="state from an earlier sample"):
+        spikewatt.profile(Net(forward, fc=half(10, 2)), X)

@@ -11,23 +11,22 @@ READOUTS = ("sum", "max", "last")
 @nb.njit(nogil=True, cache=True)
 def list_frames(frames: np.ndarray, starts: np.ndarray, cells: np.ndarray, values: np.ndarray) -> None:
     """The non-zero values of [steps, cells], found 64 bytes at a time."""
-    (steps, size), count, width = frames.shape, 0, frames.itemsize
-    each, own_bytes = 64 // width, (1 << width) - 1
+    (steps, size), flat, count = frames.shape, frames.ravel(), 0
+    width = 1 if isinstance(flat[0], np.uint8) else 4
+    address, end = np.int64(flat.ctypes.data), len(flat) * width
     starts[0] = 0
     for t in range(steps):
-        row = frames[t]
-        for first in range(0, size, each):
-            rest = (size - first) * width
-            if (steps - t - 1) * size * width + rest >= 64:
-                ones = nonzero_bytes(np.int64(row.ctypes.data) + first * width)
-            else:
-                ones = -1
+        for first in range(0, size, 64 // width):
+            offset, rest = t * size + first, (size - first) * width
+            ones = nonzero_bytes(address + offset * width) if offset * width + 64 <= end else -1
             ones &= (1 << rest) - 1 if rest < 64 else -1
+            if width == 4:  # one bit for each float
+                ones = (ones | ones >> 1 | ones >> 2 | ones >> 3) & 0x1111111111111111
             while ones:
-                at = lowest_one(ones) >> (width >> 1)
-                ones &= ~(own_bytes << at * width)
-                cells[count], values[count] = first + at, row[first + at]
-                count += row[first + at] != 0
+                at = lowest_one(ones) // width
+                value, ones = flat[np.uint64(offset + at)], ones & ones - 1
+                cells[np.uint64(count)], values[np.uint64(count)] = first + at, value
+                count += value != 0
         starts[t + 1] = count
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from spikewatt.engine.kernels.lanes import LANES, flags_of, load, splat, store, where
 from spikewatt.engine.kernels.neurons import PER_CHANNEL, STATE, start, sweep
-from spikewatt.engine.kernels.synapses import FEED, add_feed
 from spikewatt.engine.kernels.structs import (
     FLOATS,
     INT,
@@ -20,6 +19,7 @@ from spikewatt.engine.kernels.structs import (
     kernel,
     shifted,
 )
+from spikewatt.engine.kernels.synapses import FEED, add_feed
 
 ADDEND = Struct(dense=FLOATS, masks=MASKS, per_step=INT, per_row=INT, per_column=INT, bits=INT)
 LAYER = Struct(

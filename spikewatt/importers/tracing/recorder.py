@@ -48,10 +48,10 @@ class Recorder(TorchFunctionMode):
         self.inside: nn.Module | None = None  # a neuron whose dynamics are not ours
         self.touched: set[int] = set()
         self.ages: dict[str, int] = {}  # the steps that such neurons have run
-        self._exported = ""
+        self._exported, self._run = "", object()
 
     def give(self, tensor: Tensor, spikes: bool) -> Tensor:
-        self.trace.data.append(Value(tuple(tensor.shape)))
+        self.trace.data.append(Value(tuple(tensor.shape), run=self._run))
         setattr(tensor, KEY, Tag(self.trace.data[-1], Spikes() if spikes else Analog(DATA)))
         return tensor
 
@@ -68,6 +68,10 @@ class Recorder(TorchFunctionMode):
 
         def value(tensor: Tensor) -> Any:
             if tag := tag_of(tensor):
+                if tag.value.run is not self._run:
+                    raise Refusal(
+                        f"{call.where} reads state from an earlier sample. Keep state in a module's attributes."
+                    )
                 call.inputs.append(tag.value)
             return tag.value if tag else tensor
 
@@ -78,7 +82,7 @@ class Recorder(TorchFunctionMode):
         return call
 
     def emit(self, call: Call, tensor: Tensor, signal: Carried | None = None) -> Value:
-        call.outputs.append(Value(tuple(tensor.shape), call, len(call.outputs)))
+        call.outputs.append(Value(tuple(tensor.shape), call, len(call.outputs), self._run))
         if signal:
             setattr(tensor, KEY, Tag(call.outputs[-1], signal))
         return call.outputs[-1]
@@ -133,7 +137,12 @@ class Recorder(TorchFunctionMode):
             return given.arg(0, "input")
         if target is not None:
             given, tensors = self._before_writing(given, target)
-        result = function(*args, **kwargs)
+        if op == "max_pool2d" and args and args[0].ndim == 4:  # the same maxima, several times faster
+            result = function(
+                args[0].contiguous(memory_format=torch.channels_last), *args[1:], **kwargs
+            ).contiguous()
+        else:
+            result = function(*args, **kwargs)
         made = _tensors((result if target is None else target,), [])
         if not made:
             if op in ops.READS:

@@ -22,6 +22,7 @@ class Value:
     shape: tuple[int, ...]
     call: "Call | None" = None  # None for the sample itself
     index: int = 0  # among the call's outputs
+    run: object = None  # what recorded it
     stride: int = 0  # if it holds all steps: element i belongs to step i // stride % steps
     step: int = -1  # the latest step that it depends on; -1 for a still image
     lost: bool = False  # it holds several steps, in no such order
