@@ -23,7 +23,11 @@ def theirs(bias, weights):
     arch, net, groups = sanafe.load_loihi(), sanafe.Network(), []
     for number, size in enumerate(SIZES):
         settings = {"threshold": THRESHOLD, "reset": 0, "reset_mode": "hard", "leak_decay": 1.0}
-        groups.append(net.create_neuron_group(f"layer{number}", size, settings, "loihi_dense_synapse", soma_hw_name="loihi_lif"))
+        groups.append(
+            net.create_neuron_group(
+                f"layer{number}", size, settings, "loihi_dense_synapse", soma_hw_name="loihi_lif"
+            )
+        )
     for own, value in zip(groups[0], bias.tolist(), strict=True):
         own.set_attributes(model_attributes={"bias": value})
     for (source, target), weight in zip(itertools.pairwise(groups), weights, strict=True):
@@ -69,13 +73,18 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         model, own_s = ours(bias, weights, Path(folder))
     energy = model["energy"]["loihi1"]
-    rows = {f"{part}, µJ": (energy["parts_j"][part] * 1e6, peer["energy"][key] * 1e6) for part, key in PARTS.items()}
+    rows = {
+        f"{part}, µJ": (energy["parts_j"][part] * 1e6, peer["energy"][key] * 1e6)
+        for part, key in PARTS.items()
+    }
     rows["dynamic energy, µJ"] = energy["dynamic_j"] * 1e6, peer["energy"]["total"] * 1e6
     rows["spikes"] = sum(row["spikes"] for row in model["layers"]) / model["samples"], peer["neurons_fired"]
     print("| | spikewatt | SANA-FE | Difference |\n|:--|--:|--:|--:|")
     for name, (own, other) in rows.items():
         print(f"| {name} | {own:,.1f} | {other:,.1f} | {own / other - 1:+.1%} |")
-    print(f"| time to simulate and price, ms | {own_s * 1e3:.2f} | {peer_s * 1e3:,.0f} | **{peer_s / own_s:.0f}× faster** |")
+    print(
+        f"| time to simulate and price, ms | {own_s * 1e3:.2f} | {peer_s * 1e3:,.0f} | **{peer_s / own_s:.0f}× faster** |"
+    )
 
 
 if __name__ == "__main__":

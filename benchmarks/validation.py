@@ -46,30 +46,61 @@ def workload(profile, layer, synops, steps=1, seconds=None):
 def crossbars(count):
     size, kernel = 256 * count, Kernel(256 * count, (1,), (1,), (1,), (0,), (1,), count)
     sizes = dict.fromkeys(("dense_macs", "connections", "weights", "nonzero_weights"), 256 * size)
-    return Layer("crossbars", "conv", size, "spikes", inputs=size, shape=(size, 1), after=(DATA,), kernel=kernel, **sizes)
+    return Layer(
+        "crossbars",
+        "conv",
+        size,
+        "spikes",
+        inputs=size,
+        shape=(size, 1),
+        after=(DATA,),
+        kernel=kernel,
+        **sizes,
+    )
 
 
 def silicon():
     """Rows of: what, unit, predicted, measured, and whether a constant came from it."""
     truenorth, odin, *boards = catalog.load(["truenorth", "odin", "stm32u575", "gap9"])
     for rate, watts, used in ((11.58, 68e-3, True), (20.07, 71e-3, False), (95.93, 94e-3, True)):
-        yield f"TrueNorth, {rate} Hz", "W", workload(truenorth, crossbars(4096), 2**20 * 128 * rate, 1000), watts, used
+        yield (
+            f"TrueNorth, {rate} Hz",
+            "W",
+            workload(truenorth, crossbars(4096), 2**20 * 128 * rate, 1000),
+            watts,
+            used,
+        )
     for clock, watts in ((75e6, 477e-6), (1.3e6, 35e-6)):
         changes = {"clock": clock, "synop": 2 / clock}
-        time = odin.time.model_copy(update={key: getattr(odin.time, key).model_copy(update={"value": x}) for key, x in changes.items()})
+        time = odin.time.model_copy(
+            update={
+                key: getattr(odin.time, key).model_copy(update={"value": x}) for key, x in changes.items()
+            }
+        )
         power = workload(odin.model_copy(update={"time": time}), crossbars(1), clock / 2, seconds=1)
         yield f"ODIN, {clock / 1e6:g} MHz", "W", power, watts, True
     for board, measured in zip([*boards, None], TINY_UJ.values(), strict=True):
         for (network, macs), micro in zip(TINY.items(), measured, strict=True):
-            layer = Layer(network, "linear", 1, "analog", inputs=1, dense_macs=macs, connections=macs, shape=(1,))
+            layer = Layer(
+                network, "linear", 1, "analog", inputs=1, dense_macs=macs, connections=macs, shape=(1,)
+            )
             joules = workload(board, layer, macs) if board else macs * measured[1] * 1e-6 / TINY["DS-CNN"]
-            yield f"{board.title.split()[0] if board else 'STM32L4R5'}, {network}", "J", joules, micro * 1e-6, network == "DS-CNN"
+            yield (
+                f"{board.title.split()[0] if board else 'STM32L4R5'}, {network}",
+                "J",
+                joules,
+                micro * 1e-6,
+                network == "DS-CNN",
+            )
 
 
 def speck(data):
     """First-layer spikes for the first test recording of each digit, ours and the chip's, and the verdict."""
     path = data / "networks/nir_cnn/cnn_sinabs.nir"
-    graph, samples = open_model(path, ModelOptions()).network, sources.load(data / "nmnist", DataOptions(frame_ms=1))
+    graph, samples = (
+        open_model(path, ModelOptions()).network,
+        sources.load(data / "nmnist", DataOptions(frame_ms=1)),
+    )
     rule = {"fire": "count", "reset": "subtract", "v_min": -1.0}
     nodes = [replace(node, **rule) if node.kind == "neuron" else node for node in graph.nodes.values()]
     simulator, firsts = Simulator(Graph(nodes, ["1"])), np.unique(samples.labels, return_index=True)[1]
@@ -98,13 +129,22 @@ def page(data):
         line("The papers' accounting, against dynamic energy", "J", model["accounting_j"], 1.094e-3),
         line("The real operations at 0.9 pJ, against dynamic energy", "J", model["simulated_j"], 1.094e-3),
     ]
-    return (ROOT / "benchmarks/validation.template.md").read_text().format(
-        pilotnet="\n".join(pilot),
-        range=" to ".join(show(end, "J") for end in many["range_j"]),
-        silicon="\n".join(line(*row, "yes" * used) for *row, used in silicon()),
-        speck="\n".join(line(str(digit), "", *map(float, both)) for digit, both in enumerate(zip(ours.sum((1, 2, 3)), chip.sum((1, 2, 3)), strict=True))),
-        correlation=f"{np.corrcoef(ours.ravel(), chip.ravel())[0, 1]:.3f}",
-        verdict=f"fits on {verdict['cores']} cores, {verdict['conditions'][0]}" if verdict["fits"] else "does not fit",
+    return (
+        (ROOT / "benchmarks/validation.template.md")
+        .read_text()
+        .format(
+            pilotnet="\n".join(pilot),
+            range=" to ".join(show(end, "J") for end in many["range_j"]),
+            silicon="\n".join(line(*row, "yes" * used) for *row, used in silicon()),
+            speck="\n".join(
+                line(str(digit), "", *map(float, both))
+                for digit, both in enumerate(zip(ours.sum((1, 2, 3)), chip.sum((1, 2, 3)), strict=True))
+            ),
+            correlation=f"{np.corrcoef(ours.ravel(), chip.ravel())[0, 1]:.3f}",
+            verdict=f"fits on {verdict['cores']} cores, {verdict['conditions'][0]}"
+            if verdict["fits"]
+            else "does not fit",
+        )
     )
 
 

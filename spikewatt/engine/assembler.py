@@ -134,6 +134,8 @@ class Assembler:
         traits = parameters["traits"]
         out = dense if traits & (neurons.COUNT | neurons.CHARGE | neurons.MEMBRANE) else bits
         state = dense.buffer.per_step
+        small = grid.rows * grid.columns * width <= tables.PLANE_OF_SUMS and width <= 32
+        band = grid.rows if small and any(fields["quiet"] for fields, _, _ in feeds) else 1
         operation = LAYER(
             feeds=[FEED(**fields) for fields, _, _ in feeds],
             feed_count=len(feeds),
@@ -143,7 +145,9 @@ class Assembler:
             columns=grid.columns,
             channels=grid.padded,
             width=width,
-            sums=View(Buffer(np.float32, fixed=(left + right) * width), left * width),
+            sums=View(Buffer(np.float32, fixed=(band + 1) * (left + right) * width), left * width),
+            sums_row=(left + right) * width,
+            band=band,
             v=Buffer(np.float32, fixed=state) if traits & neurons.STATE else 0,
             i=Buffer(np.float32, fixed=state) if traits & neurons.CURRENT else 0,
             out=dense.buffer if out is dense else 0,

@@ -56,7 +56,7 @@ class Program:
         self.shapes = [plan.graph.shapes[name] for name in plan.graph.outputs]
         operations = plan.code.operations
         _settle(operations)
-        self.groups, self.group_of = [], dict[int, int]()
+        self.groups, self.group_of = list[Filled](), dict[int, int]()
         for members in components(dict(enumerate(plan.code.needs))):
             own = [operations[index] for index in sorted(members)]
             calls = [program.CALL(opcode=program.OPCODES.index(op.struct), address=[op]) for op in own]

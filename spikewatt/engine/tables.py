@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba.core.codegen import get_host_cpu_features
 
-from spikewatt.engine.forms import Grid, Product, Sum
+from spikewatt.engine.forms import Buffer, Grid, Product, Sum
 from spikewatt.engine.kernels import neurons as k
 from spikewatt.engine.kernels.lanes import LANES
 from spikewatt.engine.kernels.synapses import REGISTER_LANES
@@ -15,6 +15,7 @@ from spikewatt.graph import nodes as n
 WIDEST = 192 if "+avx512f" in get_host_cpu_features() else 96  # floats that stay in registers
 BUSY = 2  # events in a column, from which summing them in registers pays
 BLOCK_OF_WEIGHTS = 160_000  # floats: they should stay in the second-level cache
+PLANE_OF_SUMS = 16_384  # floats
 ROW_OF_SUMS = 4352  # floats: with its membranes, such a row about fills a 32 KB cache
 
 
@@ -45,6 +46,17 @@ def _taps_by_phase(window: n.Window, length: int) -> tuple[list[list[int]], np.n
     taps = [falling[falling * window.dilation % window.stride == rest].tolist() for rest in remainders]
     highest = np.array([own[0] if own else 0 for own in taps])
     return taps, phases, (padded - highest[phases] * window.dilation) // window.stride
+
+
+def _landings(sources: np.ndarray, rows: int) -> np.ndarray:
+    """`sources` turned around: each input row's output and kernel rows, filled up with a spare output row."""
+    outputs, kernel_rows = np.nonzero(sources >= 0)
+    order = np.argsort(sources[outputs, kernel_rows], kind="stable")
+    own = sources[outputs, kernel_rows][order]
+    places = np.arange(len(own)) - np.searchsorted(own, own)
+    landings = np.tile([len(sources), 0], (rows, places.max(initial=0) + 1, 1))
+    landings[own, places] = np.stack([outputs, kernel_rows], axis=1)[order]
+    return landings
 
 
 def feed(product: Product, grid: Grid, width: int) -> tuple[dict[str, Any], int, int]:
@@ -88,6 +100,14 @@ def feed(product: Product, grid: Grid, width: int) -> tuple[dict[str, Any], int,
     )
     plain = lanes and product.groups == step == 1
     fields |= {"busy": math.ceil(BUSY * source.grid.columns) if plain else 2**62, "lanes": lanes}
+    quiet = source.grid.rows * source.grid.columns // 2 * (product.groups == step == 1)
+    landings = _landings(sources, source.grid.rows) * [1, table[0, 0].size]
+    fields |= {
+        "quiet": quiet,
+        "landings": landings,
+        "landing_count": landings.shape[1],
+        "marks": Buffer(np.int32, fixed=quiet + 1),
+    }
     return fields, int(first.min()), int(first.max()) + (most - 1) * step + 1
 
 

@@ -24,7 +24,7 @@ _count = COUNT.at
 
 
 @inlined
-def _whole(value: float) -> Any:
+def _whole(value: Any) -> Any:
     """The unit events that a value stands for; none if it is no positive whole number."""
     number = np.int32(min(max(value, np.float32(0)), np.float32(2**30)))
     return number if np.float32(number) == value else np.int32(0)

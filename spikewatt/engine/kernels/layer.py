@@ -1,6 +1,6 @@
 """A layer: synapses and dense inputs, summed into neurons or a plain output.
 
-It works on one row and one block of channels at a time, through all steps, so that sums and
+It works on one band of rows and one block of channels at a time, through all steps, so that sums and
 membranes stay in the first-level cache.
 """
 
@@ -19,7 +19,7 @@ from spikewatt.engine.kernels.structs import (
     kernel,
     shifted,
 )
-from spikewatt.engine.kernels.synapses import FEED, add_feed
+from spikewatt.engine.kernels.synapses import FEED, add_feed, add_plane
 
 ADDEND = Struct(dense=FLOATS, masks=MASKS, per_step=INT, per_row=INT, per_column=INT, bits=INT)
 LAYER = Struct(
@@ -32,6 +32,8 @@ LAYER = Struct(
     channels=INT,  # padded
     width=INT,  # channels in a block
     sums=FLOATS,  # with room on both sides for taps that land outside
+    sums_row=INT,
+    band=INT,  # rows at a time: one, or all of a small plane
     traits=INT,
     parameters=FLOATS,
     parameter_stride=INT,  # between columns; 0 where a channel's neurons are all alike
@@ -63,23 +65,30 @@ def _add(addend: Any, sums: Any, channel: int, y: int, t: int, columns: int, wid
 @kernel
 def layer(address: int, clock: Clock) -> None:
     op = _layer(address, 0)
-    rows, columns, channels, width, sums = op.rows, op.columns, op.channels, op.width, op.sums
-    carried = clock.last - clock.first < clock.steps  # if not, all rows can share one row of state
+    rows, columns, channels, width, band = op.rows, op.columns, op.channels, op.width, op.band
+    carried = clock.last - clock.first < clock.steps  # if not, all bands can share one band of state
     for t in range(clock.first, clock.last):
         op.spikes[t * op.stride] = 0
     for block in range(channels // width):
         channel = block * width
-        for y in range(rows):
-            parameters = shifted(op.parameters, y * columns * op.parameter_stride + channel * PER_CHANNEL)
-            state = (block * rows + y) * columns * width * carried
-            v, i = shifted(op.v, state), shifted(op.i, state)
-            if op.traits & STATE and clock.base + clock.first == 0:
-                start(op, parameters, v, i)
+        for top in range(0, rows, band):
             for t in range(clock.first, clock.last):
-                row = (t * rows + y) * columns * channels + channel
-                for feed in range(op.feed_count):
-                    add_feed(_feed(op.feeds, feed), sums, block, y, t)
-                for addend in range(op.addend_count):
-                    _add(_addend(op.addends, addend), sums, channel, y, t, columns, width)
-                masks = shifted(op.masks, (t * rows + y) * op.mask_row + channel // LANES)
-                op.spikes[t * op.stride] += sweep(op, parameters, v, i, shifted(op.out, row), masks)
+                for index in range(op.feed_count):
+                    feed = _feed(op.feeds, index)
+                    if band == 1 or not add_plane(feed, op.sums, block, t, op.sums_row):
+                        for y in range(band):
+                            add_feed(feed, shifted(op.sums, y * op.sums_row), block, top + y, t)
+                spikes = 0
+                for y in range(top, top + band):
+                    sums = shifted(op.sums, (y - top) * op.sums_row)
+                    for addend in range(op.addend_count):
+                        _add(_addend(op.addends, addend), sums, channel, y, t, columns, width)
+                    own = shifted(op.parameters, y * columns * op.parameter_stride + channel * PER_CHANNEL)
+                    state = ((block * rows + top) * carried + y - top) * columns * width
+                    v, i = shifted(op.v, state), shifted(op.i, state)
+                    if op.traits & STATE and clock.base + t == 0:
+                        start(op, own, v, i)
+                    out = shifted(op.out, (t * rows + y) * columns * channels + channel)
+                    masks = shifted(op.masks, (t * rows + y) * op.mask_row + channel // LANES)
+                    spikes += sweep(op, sums, own, v, i, out, masks)
+                op.spikes[t * op.stride] += spikes

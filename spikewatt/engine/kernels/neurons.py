@@ -29,8 +29,8 @@ STATE, CURRENT, LATE, GUARD, COUNT, FLOOR, VARIES, CHARGE, MEMBRANE, LOIHI = (1 
 
 
 @inlined
-def _sweep(op: Any, traits: int, parameters: Any, v: Any, i: Any, out: Any, masks: Any) -> int:
-    sums, width, columns, zero = op.sums, op.width, op.columns, splat(0)
+def _sweep(op: Any, traits: int, sums: Any, parameters: Any, v: Any, i: Any, out: Any, masks: Any) -> int:
+    width, columns, zero = op.width, op.columns, splat(0)
     stride, mask_stride, parameter_stride = op.channels, op.mask_stride, op.parameter_stride
     spikes = 0
     for vector in range(width // LANES):
@@ -81,9 +81,9 @@ def _decayed(value: float, keep: float) -> int:
 
 
 @kernel
-def _sweep_loihi(op: Any, parameters: Any, v: Any, u: Any, out: Any, masks: Any) -> int:
+def _sweep_loihi(op: Any, sums: Any, parameters: Any, v: Any, u: Any, out: Any, masks: Any) -> int:
     """Its state has 24 bits, which a float holds exactly."""
-    sums, width, top, spikes = op.sums, op.width, 1 << 23, 0
+    width, top, spikes = op.width, 1 << 23, 0
     for x in range(op.columns):
         for vector in range(width // LANES):
             mask = 0
@@ -104,18 +104,18 @@ def _sweep_loihi(op: Any, parameters: Any, v: Any, u: Any, out: Any, masks: Any)
 
 
 @inlined
-def sweep(op: Any, parameters: Any, v: Any, i: Any, out: Any, masks: Any) -> int:
-    """Consume and clear `op.sums`; return the number of spikes. Common traits get copies with no tests."""
+def sweep(op: Any, sums: Any, parameters: Any, v: Any, i: Any, out: Any, masks: Any) -> int:
+    """Consume and clear `sums`; return the number of spikes. Common traits get copies with no tests."""
     traits = op.traits
     if traits == STATE:
-        return _sweep(op, STATE, parameters, v, i, out, masks)
+        return _sweep(op, STATE, sums, parameters, v, i, out, masks)
     if traits == STATE | LATE:
-        return _sweep(op, STATE | LATE, parameters, v, i, out, masks)
+        return _sweep(op, STATE | LATE, sums, parameters, v, i, out, masks)
     if traits == FLOOR | MEMBRANE:
-        return _sweep(op, FLOOR | MEMBRANE, parameters, v, i, out, masks)
+        return _sweep(op, FLOOR | MEMBRANE, sums, parameters, v, i, out, masks)
     if traits & LOIHI:
-        return _sweep_loihi(op, parameters, v, i, out, masks)
-    return _sweep(op, traits, parameters, v, i, out, masks)
+        return _sweep_loihi(op, sums, parameters, v, i, out, masks)
+    return _sweep(op, traits, sums, parameters, v, i, out, masks)
 
 
 @inlined

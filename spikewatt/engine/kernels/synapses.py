@@ -1,7 +1,8 @@
 """Synapses: the events of one input row, times their weights, added to one row of outputs.
 
 In a quiet row, each event adds its weights to the sums in memory. In a busy row, the events of one column
-are summed in registers first, which leaves one load for each weight.
+are summed in registers first, which leaves one load for each weight. A small, quiet plane is done in one
+loop over its events, since finding each row's few would cost more than adding them.
 """
 
 from typing import Any
@@ -27,6 +28,10 @@ FEED = Struct(
     gap=INT,
     busy=INT,  # a row with this many events is summed in registers
     lanes=INT,  # this many weights at a time
+    quiet=INT,  # a step with fewer events is added to a whole plane at once
+    landings=INTS,  # [input row, landing, 2]: the output row, or a spare one, and the kernel row's weights
+    landing_count=INT,
+    marks=INTS,  # room for `quiet` numbers
 )
 
 
@@ -98,6 +103,44 @@ def _add_busy(feed: Any, sums: Any, weights: Any, first: int, last: int) -> None
         _add_48(feed, sums, weights, first, last)
     else:
         _add_32(feed, sums, weights, first, last)
+
+
+@inlined
+def _scatter_plane(feed: Any, sums: Any, weights: Any, starts: Any, sums_row: int, run: int) -> None:
+    codes, values, marks, shift = (
+        shifted(feed.codes, starts[0]),
+        shifted(feed.values, starts[0]),
+        feed.marks,
+        feed.shift,
+    )
+    count, columns, row = starts[feed.rows] - starts[0], feed.columns, 0
+    for later in range(feed.rows):  # of the rows that start at an event, the last is its own
+        marks[starts[later] - starts[0]] = later
+    marks[count] = 0
+    for event in range(count):
+        row, marks[event] = max(row, marks[event]), 0
+        column, value = shifted(columns, 3 * (codes[event] >> shift)), splat(values[event])
+        first = shifted(weights, column[1] + (codes[event] & (1 << shift) - 1) * run)
+        for landing in range(row * feed.landing_count, (row + 1) * feed.landing_count):
+            target = shifted(sums, feed.landings[2 * landing] * sums_row + column[0])
+            source = shifted(first, feed.landings[2 * landing + 1])
+            for vector in range(run // LANES):
+                at = vector * LANES
+                store(target, at, fma(load(source, at), value, load(target, at)))
+
+
+@inlined
+def add_plane(feed: Any, sums: Any, block: int, t: int, sums_row: int) -> bool:
+    """Add step t's input to all rows of `sums`, if it is quiet enough."""
+    starts = shifted(feed.starts, t * feed.rows)
+    if starts[feed.rows] - starts[0] >= feed.quiet:
+        return False
+    weights = shifted(feed.weights, block * feed.kernel_rows * feed.kernel_row_size)
+    if feed.run == 3 * LANES:
+        _scatter_plane(feed, sums, weights, starts, sums_row, 3 * LANES)
+    else:
+        _scatter_plane(feed, sums, weights, starts, sums_row, feed.run)
+    return True
 
 
 @inlined
