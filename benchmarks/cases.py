@@ -101,7 +101,7 @@ def nmnist(_):
 
 
 def neurobench_gesture(net):
-    """NeuroBench's trained network, on the two real clips, thinned to the published first-layer operations."""
+    """NeuroBench's trained network, on two real clips thinned to its published first-layer operations."""
     net.load_state_dict(
         torch.load(DATA / "networks/neurobench_gesture/dvs_gesture_snn.pt", "cpu"), strict=False
     )

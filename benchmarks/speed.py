@@ -1,4 +1,4 @@
-"""Time and memory per further sample, beside the peers on the same core: python -m benchmarks.speed [CASE]..."""
+"""Time and memory per further sample, beside the peers on the same core. Arguments choose cases."""
 
 import json
 import os
@@ -22,7 +22,8 @@ MEASURE = """
 import json, resource, subprocess, sys, time
 start = time.perf_counter()
 out = subprocess.run(sys.argv[1:], check=True, stdout=subprocess.PIPE, text=True).stdout
-print(json.dumps([time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024, out]))
+seconds = time.perf_counter() - start
+print(json.dumps([seconds, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024, out]))
 """
 
 
@@ -75,6 +76,7 @@ def ours(case, folder, x, cores):
     for count in (FEW, case.many):
         if not (data := folder / f"{count}.npz").exists():
             np.savez(data, x=x[np.arange(count) % len(x)])
+            os.sync()  # or writing it out would compete with the runs
         command = [sys.executable, "-m", "spikewatt", "profile", *model, "--data", data, "--format", "json"]
         runs[count] = min(run(command, cores) for _ in range(REPEATS))
     (start, low, _), (end, high, out) = runs.values()
@@ -105,7 +107,8 @@ def main():
     if sys.argv[1:2] == ["--peer"]:
         return time_peer(*sys.argv[2:])
     print(
-        "| Network | spikewatt, ms | SpikingJelly, ms | NeuroBench, ms | Ratio | 2 threads | Start, s | Our MB | Peer's MB |"
+        "| Network | spikewatt, ms | SpikingJelly, ms | NeuroBench, ms | Ratio "
+        "| 2 threads | Start, s | Our MB | Peer's MB |"
     )
     print("|:--|--:|--:|--:|--:|--:|--:|--:|--:|")
     for name in [name for name in sys.argv[1:] if name in CASES] or CASES:

@@ -147,7 +147,7 @@ def _open(data: Any, options: DataOptions, frame: Frame, name: str = "") -> Samp
 
 
 def load(data: Any, options: DataOptions, frame: Frame = None, watching: bool = False) -> Samples:
-    """`frame` is the model's input shape, if known. A caller that is `watching` saves a pass over an array."""
+    """`frame` is the model's input shape, if known. A caller that is `watching` saves an array a pass."""
     samples = _open(data, options, frame)
     if options.input or options.encode == "rate":
         samples = replace(samples, presumed=False)

@@ -6,7 +6,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -15,9 +15,9 @@ import numpy as np
 
 from spikewatt.counts import About, Counts, Layer
 from spikewatt.data.samples import Pending, Samples
-from spikewatt.data.sparse import Frames, Sparse
+from spikewatt.data.sparse import Frames
 from spikewatt.engine.kernels import edges
-from spikewatt.engine.simulator import Simulator
+from spikewatt.engine.simulator import Ran, Simulator
 from spikewatt.errors import UserError
 from spikewatt.graph import nodes as n
 from spikewatt.graph.network import Graph
@@ -28,9 +28,10 @@ _TURN_S, _TURN_SAMPLES = 0.004, 64  # a thread takes this much work at a time
 class Executor(Protocol):
     name: str
     parallel: bool
+    batch: int  # above 1, it takes exactly so many samples at a time
     layers: list[Layer]
 
-    def run(self, *inputs: Frames) -> tuple[list[Sparse], np.ndarray]: ...
+    def run_all(self, samples: Iterable[Frames]) -> Iterable[Ran]: ...
 
 
 @dataclass(frozen=True)
@@ -76,13 +77,17 @@ class _Run:
 
     def _turn(self, taken: Sequence[tuple[int, Pending]]) -> None:
         samples, first, tables, answers, seconds = self.job.samples, taken[0][0], [], [], []
-        for _, pending in taken:
-            (out, *_), table = self.job.executor.run(frames := pending())
+
+        def read(pending: Pending) -> Frames:
+            frames = pending()
+            seconds.append(len(frames) * (samples.frame_s or 0) or getattr(frames, "seconds", 0))
+            return frames
+
+        for out, table in self.job.executor.run_all(read(pending) for _, pending in taken):
             tables.append(table)
             answers.append(
                 edges.answers(out.starts, out.cells, out.values, math.prod(out.shape), self.readout)
             )
-            seconds.append(len(table) * (samples.frame_s or 0) or getattr(frames, "seconds", 0))
         with self.writing:
             broken = self.counts.record(first, tables, answers)[:, self.fractions]
             self.counts.seconds[first : first + len(taken)] = seconds
@@ -92,12 +97,12 @@ class _Run:
         if broken.any():
             sample, layer = np.argwhere(broken)[0]
             raise UserError(
-                f"Layer {self.spiking[layer]!r} is given spikes that are no whole numbers from 0 up, in sample "
-                f"{samples.indices[first + sample]}. Use --input analog for such data."
+                f"Layer {self.spiking[layer]!r} is given spikes that are no whole numbers from 0 up, in "
+                f"sample {samples.indices[first + sample]}. Use --input analog for such data."
             )
 
     def work(self) -> None:
-        size = 1
+        size = batch = self.job.executor.batch
         try:
             while not self.stop.is_set():
                 start = time.perf_counter()
@@ -106,9 +111,8 @@ class _Run:
                 if not taken:
                     return
                 self._turn(taken)
-                size = int(
-                    min(max(size * _TURN_S / (time.perf_counter() - start), 1), 2 * size, _TURN_SAMPLES)
-                )
+                fitting = size * _TURN_S / (time.perf_counter() - start)
+                size = batch if batch > 1 else int(min(max(fitting, 1), 2 * size, _TURN_SAMPLES))
         except BaseException:
             self.stop.set()
             raise

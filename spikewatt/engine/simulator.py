@@ -1,7 +1,7 @@
 """The events executor: one sample in, its outputs and its counts out."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from spikewatt.engine.plan import Plan
 from spikewatt.graph import nodes as n
 from spikewatt.graph.network import Graph
 from spikewatt.graph.rows import layers
+
+Ran = tuple[Sparse, np.ndarray]  # a sample's output, and its counts
 
 
 def _delay_after(name: str, graph: Graph, readers: dict[str, list[n.Node]]) -> int:
@@ -32,7 +34,7 @@ class Simulator:
     """Any number of threads may call `run` at once."""
 
     name = "events"
-    parallel = True
+    parallel, batch = True, 1
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self.layers = graph, layers(graph)
@@ -65,3 +67,6 @@ class Simulator:
         for at in self._reduced:
             outputs[at] = outputs[at][-1:]
         return outputs, table
+
+    def run_all(self, samples: Iterable[Frames]) -> Iterable[Ran]:
+        return ((outputs[0], table) for outputs, table in map(self.run, samples))

@@ -76,7 +76,7 @@ def nvml(uuid: str) -> Meter:
 
 
 def window(meter: Meter, work: Callable[[], object]) -> tuple[float, float]:
-    """The joules and seconds that `work` takes. The meter is read meanwhile, so that no counter wraps twice."""
+    """The joules and seconds that `work` takes. The meter is read meanwhile, lest it wrap twice."""
     readings, stop = [], threading.Event()
 
     def poll() -> None:

@@ -16,9 +16,9 @@ def page(result: dict[str, Any]) -> list[Block]:
     rows.append(["accounting (estimate)", show(model["accounting_j"], "J"), "-", "-"])
     return [
         Heading(model["name"]),
-        f"{measured['meter']} on {measured['device']}: {measured['runs']:,} runs of {model['samples']:,} samples "
-        f"of {model['data']} in {measured['seconds']:.1f} s, through {measured['runs_on']} at batch "
-        f"{measured['batch']}. Idle power was {show(measured['idle_w'], 'W')}.",
+        f"{measured['meter']} on {measured['device']}: {measured['runs']:,} runs of "
+        f"{model['samples']:,} samples of {model['data']} in {measured['seconds']:.1f} s, through "
+        f"{measured['runs_on']} at batch {measured['batch']}. Idle power was {show(measured['idle_w'], 'W')}.",
         Table(["per sample", "above idle", "total", "latency"], rows),
         "The meter sees everything that runs on the device.",
     ]

@@ -40,7 +40,7 @@ def _one_pass(model: Model, job: running.Job, device: str, batch: int) -> Callab
     """Runs every sample once, and returns when the device has finished."""
     frames = [pending() for pending in job.samples]
     if isinstance(model.network, Graph):
-        return lambda: [job.executor.run(x) for x in frames]
+        return lambda: list(job.executor.run_all(frames))
     import torch
 
     from spikewatt.importers.tracing.fresh import Fresh

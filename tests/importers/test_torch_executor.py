@@ -10,6 +10,8 @@ from torch import nn
 
 import spikewatt
 from spikewatt import UserError
+from spikewatt.data.arrays import in_memory
+from spikewatt.importers.opening import ModelOptions, open_model
 from spikewatt.importers.tracing import cells
 from tests.helpers import Net, graded, half, hooked_count, on_both, on_grid, on_torch, rows, spikes, total
 
@@ -278,3 +280,32 @@ def test_state_that_cannot_be_reset_is_refused():
 
     with pytest.raises(UserError, match="state from an earlier sample"):
         spikewatt.profile(Net(forward, fc=half(10, 2)), X)
+
+
+def centred(self, x):
+    return self.net(x - x.mean(0, keepdim=True) / 2)
+
+
+def merged(self, x):
+    steps, batch, _ = x.shape
+    hidden = self.net[1](self.net[0](x.flatten(0, 1)).unflatten(0, (steps, batch)))
+    heads = hidden.reshape(steps * batch * 2, 2, 5)
+    return (heads @ heads.mT).reshape(steps, batch, -1).transpose(0, 1)
+
+
+@pytest.mark.parametrize(
+    ("forward", "make", "batched"),
+    [
+        (lambda self, x: self.net(x), Own, True),
+        (lambda self, x: functional_loop(self.net, x), nn.Identity, True),
+        (merged, lambda: neuron.LIFNode(step_mode="m"), True),
+        (centred, Own, False),
+    ],
+)
+def test_a_batch_counts_as_its_samples_do_alone(forward, make, batched):
+    net, x = Net(forward, net=with_neurons(make)), spikes(7, 8, 10, rate=0.5)
+    assert (open_model(net, ModelOptions()).job(in_memory(x)).executor.batch > 1) == batched
+    together = on_torch(net, x).counts[0]
+    for index in range(len(x)):
+        alone = on_torch(net, x[index : index + 1]).counts[0]
+        assert np.array_equal(alone.tables(0, 1), together.tables(index, index + 1))

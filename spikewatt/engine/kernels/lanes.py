@@ -103,7 +103,7 @@ nonzero_bytes = _instruction(_int(_int), _nonzero_bytes)  # a mask, of the 64 at
 
 
 def registers(count: int) -> tuple[Any, Any, Any]:
-    """For a tuple of `count` vectors: one of a value, adding weights × a value to it, and adding it to memory."""
+    """For a tuple of `count` vectors: filling it, adding weights × a value to it, and adding it to memory."""
     kind, places = nb.types.UniTuple(floats, count), [ir.IntType(64)(at * LANES) for at in range(count)]
 
     def grow(builder: Any, sums: Any, weights: Any, value: Any) -> Any:

@@ -1,23 +1,26 @@
 """The torch executor: it runs the user's own module on every sample, and counts what it sees."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 import torch
 
 from spikewatt.data.sparse import Frames, Sparse, dense
+from spikewatt.engine.simulator import Ran
 from spikewatt.errors import UserError, blame
+from spikewatt.importers.tracing import batches
 from spikewatt.importers.tracing.geometry import described
 from spikewatt.importers.tracing.layouts import Fit, placed, settle_outputs
-from spikewatt.importers.tracing.rows import rows
+from spikewatt.importers.tracing.rows import rows, tabulated
 from spikewatt.importers.tracing.subject import Subject
-from spikewatt.importers.tracing.timeline import Timeline
+from spikewatt.importers.tracing.timeline import Timeline, by_step
 from spikewatt.importers.tracing.trace import Trace
 
 _KEPT_TIMELINES = 64
+_BATCH, _BATCH_VALUES = 256, 2**21  # samples, and values in the largest tensor
 
 
 @contextmanager
@@ -38,11 +41,14 @@ class TorchExecutor:
         found = rows(fit.trace)
         self.layers = described(found, fit.trace.steps)
         self.parallel = not fit.trace.random and not subject.shares_state
-        self._keys, self._layout, self._spikes = list(found), fit.layout, fit.samples.spikes
+        self._rows, self._first = found, fit.trace
+        self._layout, self._spikes = fit.layout, fit.samples.spikes
         self._seed = None if self.parallel else seed
         self._original, self._neurons, self._free = subject.original, subject.neurons, [subject]
         self._lock = threading.Lock()
         self._timelines: dict[Any, list[tuple[int, int, bool]]] = {}
+        self._strides: dict[int, list[int]] = {}
+        self.batch = self._batch_size(fit)
 
     def _place(self, trace: Trace) -> None:
         """Runs that make the same calls on the same shapes share a timeline."""
@@ -55,25 +61,73 @@ class TorchExecutor:
             if len(self._timelines) < _KEPT_TIMELINES:
                 self._timelines[key] = [(value.stride, value.step, value.lost) for value in trace.values()]
 
-    def run(self, *inputs: Frames) -> tuple[list[Sparse], np.ndarray]:
+    def _record(self, x: np.ndarray) -> Trace:
         with self._lock:
             subject = self._free.pop() if self._free else Subject(self._original, self._neurons)
         torch.set_num_threads(1)  # each thread has its own setting
         try:
             with blame("The model fails on a later sample", "Run with --debug for the traceback."):
-                trace = subject.record(dense(inputs[0]), self._layout, self._spikes, self._seed)
+                return subject.record(x, self._layout, self._spikes, self._seed)
         finally:
             self._free.append(subject)
-        self._place(placed(trace, self._layout, len(inputs[0])))
+
+    def _alone(self, x: np.ndarray) -> Ran:
+        trace = placed(self._record(x[None]), self._layout, len(x))
+        self._place(trace)
         output, found = settle_outputs(trace), rows(trace)
-        for key, (layer, *_) in found.items():
-            if key not in self._keys:
-                raise UserError(
-                    f"Layer {layer.name!r} runs on a later sample, and did not on the first. "
-                    "Profile samples that take the same path together."
-                )
-        blank = [np.zeros((trace.steps, len(layer.fields)), np.int64) for layer in self.layers]
+        if others := [row.layer.name for key, row in found.items() if key not in self._rows]:
+            raise UserError(
+                f"Layer {others[0]!r} runs on a later sample, and did not on the first. "
+                "Profile samples that take the same path together."
+            )
         tables = [
-            found[key][1] if key in found else none for key, none in zip(self._keys, blank, strict=True)
+            found[key].table if key in found else np.zeros((trace.steps, len(row.layer.fields)), np.int64)
+            for key, row in self._rows.items()
         ]
-        return [Sparse.of(output)], np.concatenate(tables, axis=1)
+        return Sparse.of(output), np.concatenate(tables, axis=1)
+
+    def _together(self, x: np.ndarray) -> list[Ran]:
+        trace, alone, size = self._record(x), self._first, len(x)
+        if size not in self._strides:
+            self._strides[size] = batches.strides(trace, alone, size, self._layout != "time-first")
+        for value, stride in zip(trace.values(), self._strides[size], strict=True):
+            value.stride = stride
+        tallies = batches.tallies(trace, alone, size)
+        tables = [
+            tabulated(layer, calls, [tallies[x] for x in calls], alone.steps)
+            for layer, _, calls in self._rows.values()
+        ]
+        results = [
+            by_step(own, value.stride, size) for own, value in zip(trace.results, trace.outputs, strict=True)
+        ]
+        outputs = (Sparse.of(settle_outputs(alone, own)) for own in zip(*results, strict=True))
+        return list(zip(outputs, np.concatenate(tables, axis=2), strict=True))
+
+    def _batch_size(self, fit: Fit) -> int:
+        """Small models run many samples at once, if the first counts the same between others as alone."""
+        size = min(_BATCH_VALUES // max(value.size for value in fit.trace.values()), _BATCH)
+        if (
+            min(size, len(fit.samples)) < 4
+            or fit.samples.ragged
+            or fit.trace.random
+            or fit.trace.reads_values
+        ):
+            return 1
+        x, alone = (
+            dense(fit.samples.first()),
+            np.concatenate([row.table for row in self._rows.values()], axis=1),
+        )
+        try:
+            ran = self._together(np.stack([x, np.zeros_like(x), x]))
+        except (batches.Entangled, UserError):
+            return 1
+        same = all(np.allclose(table.sum(axis=0), alone.sum(axis=0), rtol=1e-3) for _, table in ran[::2])
+        output = settle_outputs(fit.trace)
+        return size if same and np.allclose(dense(ran[2][0]), output, atol=1e-3 * np.abs(output).max()) else 1
+
+    def run_all(self, samples: Iterable[Frames]) -> Iterable[Ran]:
+        frames = [dense(x) for x in samples]
+        if self.batch > 1 < len(frames):
+            with suppress(batches.Entangled):
+                return self._together(np.stack(frames))
+        return map(self._alone, frames)

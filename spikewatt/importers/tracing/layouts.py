@@ -1,5 +1,6 @@
 """How a module takes time. Each way is tried on one sample, and judged by what its neurons then do."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -56,16 +57,17 @@ def placed(trace: Trace, layout: str, steps: int) -> Trace:
     return trace
 
 
-def settle_outputs(trace: Trace) -> np.ndarray:
-    """The output as [steps, ...], or [1, ...] where the model has reduced it over time."""
+def settle_outputs(trace: Trace, results: Sequence[np.ndarray] = ()) -> np.ndarray:
+    """The output as [steps, ...], or [1, ...] once reduced over time. `results` stands in for the trace's."""
+    results = results or trace.results
     listed = [value.step for value in trace.outputs]
     if len(listed) == trace.steps and (
         trace.steps > 2 or listed in ([0, 1], [-1, -1]) or len(trace.data) > 1
     ):
-        return np.stack([x.ravel() for x in trace.results])
+        return np.stack([x.ravel() for x in results])
     del trace.outputs[1:]
     stride = trace.outputs[0].stride
-    return by_step(trace.results[0], stride, trace.steps) if stride else trace.results[0].reshape(1, -1)
+    return by_step(results[0], stride, trace.steps) if stride else results[0].reshape(1, -1)
 
 
 def _judged(trace: Trace, timeline: Timeline, layout: str, given: bool) -> int:
@@ -91,7 +93,7 @@ def _judged(trace: Trace, timeline: Timeline, layout: str, given: bool) -> int:
 
 def attempt(subject: Subject, samples: Samples, layout: str, x: np.ndarray, given: bool = False) -> Fit:
     try:
-        trace = placed(subject.record(x, layout, samples.spikes, keep=True), layout, len(x))
+        trace = placed(subject.record(x[None], layout, samples.spikes, keep=True), layout, len(x))
     except (UserError, MemoryError):
         raise
     except Exception as error:

@@ -70,7 +70,7 @@ class Recorder(TorchFunctionMode):
             if tag := tag_of(tensor):
                 if tag.value.run is not self._run:
                     raise Refusal(
-                        f"{call.where} reads state from an earlier sample. Keep state in a module's attributes."
+                        f"{call.where} reads state from an earlier sample. Keep state in module attributes."
                     )
                 call.inputs.append(tag.value)
             return tag.value if tag else tensor
@@ -146,6 +146,7 @@ class Recorder(TorchFunctionMode):
         made = _tensors((result if target is None else target,), [])
         if not made:
             if op in ops.READS:
+                self.trace.reads_values = True
                 self.trace.problem = self.trace.problem or f"{given.where} hands a value to Python"
                 self._exported = given.where if op in ops.EXPORTS else self._exported
             return result

@@ -7,8 +7,7 @@ import numpy as np
 
 from spikewatt.counts import Layer
 from spikewatt.importers.tracing.tally import CONSTANT_INPUT
-from spikewatt.importers.tracing.timeline import by_step
-from spikewatt.importers.tracing.trace import Call, Trace
+from spikewatt.importers.tracing.trace import Call, Trace, Value
 
 
 class Row(NamedTuple):
@@ -44,14 +43,27 @@ def firing_sites(trace: Trace) -> dict[Any, list[Call]]:
     return sites
 
 
-def _steps_of(call: Call, steps: int) -> np.ndarray:
+def _steps_of(out: Value, tally: np.ndarray, steps: int) -> np.ndarray:
     """The counts of a call that covers all steps; spread evenly if time lies within a stretch."""
-    assert call.tally is not None
-    out, fields = call.outputs[0], call.tally.shape[1]
-    stretch, rest = divmod(out.stride * len(call.tally), out.size)
-    if stretch and not rest:
-        return by_step(call.tally, stretch * fields, steps).reshape(steps, -1, fields).sum(axis=1)
-    return np.diff(np.arange(steps + 1)[:, None] * call.tally.sum(axis=0) // steps, axis=0)
+    samples, stretches, fields = tally.shape
+    each, rest = divmod(out.stride * stretches, out.size)
+    if each and not rest:
+        return tally.reshape(samples, -1, steps, each, fields).sum(axis=(1, 3))
+    return np.diff(np.arange(steps + 1)[:, None] * tally.sum(axis=1, keepdims=True) // steps, axis=1)
+
+
+def tabulated(layer: Layer, calls: list[Call], tallies: list[np.ndarray], steps: int) -> np.ndarray:
+    """[samples, steps, fields], from each call's [samples, stretches, fields]."""
+    table = np.zeros((len(tallies[0]), steps, len(layer.fields)), np.int64)
+    for place, (call, tally) in enumerate(zip(calls, tallies, strict=True)):
+        if call.row and call.row.outputs != layer.outputs:
+            table += _steps_of(call.outputs[0], tally, steps)
+            table[..., 0] += 1
+        else:
+            step = place * steps // len(calls) if len(calls) >= steps else max(call.outputs[0].step, 0)
+            table[:, min(step, steps - 1)] += tally.sum(axis=1)
+            table[:, min(step, steps - 1), 0] += 1
+    return table
 
 
 def _one_run(call: Call, steps: int) -> Layer:
@@ -92,16 +104,9 @@ def rows(trace: Trace) -> Rows:
     found: Rows = {}
     weighted, taken = {row.name for row, _ in groups.values() if row.reads}, dict[str, int]()
     for key, (row, calls) in groups.items():
-        table = np.zeros((steps, len(row.fields)), np.int64)
-        for place, call in enumerate(calls):
-            assert call.tally is not None
-            if call.row and call.row.outputs != row.outputs:
-                table += _steps_of(call, steps)
-                table[:, 0] += 1
-            else:
-                step = place * steps // len(calls) if len(calls) >= steps else max(call.outputs[0].step, 0)
-                table[min(step, steps - 1)] += call.tally.sum(axis=0)
-                table[min(step, steps - 1), 0] += 1
+        table = tabulated(row, calls, [call.tally[None] for call in calls if call.tally is not None], steps)[
+            0
+        ]
         name = f"{row.name}.spikes" if not row.reads and row.name in weighted else row.name
         taken[name] = taken.get(name, 0) + 1
         found[key] = Row(

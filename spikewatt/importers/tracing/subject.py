@@ -83,12 +83,11 @@ class Subject(Fresh):
     def record(
         self, frames: np.ndarray, layout: str, spikes: bool, seed: int | None = 0, keep: bool = False
     ) -> Trace:
-        """Run one sample of [T, ...]. What the module raises passes through, with its `layer` added."""
+        """Run samples of [B, T, ...]. What the module raises passes through, with its `layer` added."""
         recorder = self._recorder = Recorder(self._names, self._counter)
         self._keep, self._ran, frames = keep, {}, np.array(frames, np.float32, order="C")
         given = [
-            recorder.give(part.clone(), spikes)
-            for part in self.shaped(torch.from_numpy(frames)[None], layout)
+            recorder.give(part.clone(), spikes) for part in self.shaped(torch.from_numpy(frames), layout)
         ]
         with torch.no_grad(), self._apart(frames, seed):
             self.restore()

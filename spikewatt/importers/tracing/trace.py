@@ -74,6 +74,7 @@ class Trace:
     results: list[np.ndarray] = field(default_factory=list)  # their numbers
     problem: str = ""  # what keeps the network off the graph, if the recorder saw it
     random: bool = False
+    reads_values: bool = False  # so that it may take another path for another sample
     steps: int = 1
 
     def values(self) -> Iterator[Value]:
