@@ -176,8 +176,8 @@ CASES = {
         nmnist_net,
         nmnist,
         ("s", "m"),
-        (4, 25, 100),
-        1000,
+        (25, 100, 200),
+        2000,
         (str(DATA / "networks/nir_cnn/cnn_sinabs.nir"),),
     ),
     "snntorch": Case(
@@ -189,7 +189,7 @@ CASES = {
         500,
     ),
     "recurrent": Case(
-        "Recurrent 700-256-20, T = 100", networks.recurrent_net, recurrent, ("s",), (64, 256, 1024), 10_000
+        "Recurrent 700-256-20, T = 100", networks.recurrent_net, recurrent, ("s",), (64, 256, 1024), 20_000
     ),
     "sew": Case("SEW-ResNet-18, 224 px, T = 4", networks.SEWResNet18, sew_resnet, ("still",), (1, 4), 60),
     "spikformer": Case(
@@ -206,6 +206,6 @@ CASES = {
         spikformer,
         ("still",),
         (8, 32, 128),
-        400,
+        2000,
     ),
 }

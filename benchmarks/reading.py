@@ -31,9 +31,8 @@ def row(title, path, options, theirs):
     listed = best(lambda: [pending() for pending in sources.load(path, options)])
     framed = best(lambda: [dense(pending()).shape for pending in sources.load(path, options)])
     peer = best(theirs)
-    print(
-        f"| {title} | {listed * 1e3:.1f} | {peer * 1e3:.0f} | **{peer / listed:.1f}×** | {peer / framed:.1f}× |"
-    )
+    ratios = f"**{peer / listed:.1f}×** | {peer / framed:.1f}×"
+    print(f"| {title} | {listed * 1e3:.1f} | {peer * 1e3:.0f} | {ratios} |")
 
 
 def main():

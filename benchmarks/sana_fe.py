@@ -82,9 +82,7 @@ def main():
     print("| | spikewatt | SANA-FE | Difference |\n|:--|--:|--:|--:|")
     for name, (own, other) in rows.items():
         print(f"| {name} | {own:,.1f} | {other:,.1f} | {own / other - 1:+.1%} |")
-    print(
-        f"| time to simulate and price, ms | {own_s * 1e3:.2f} | {peer_s * 1e3:,.0f} | **{peer_s / own_s:.0f}× faster** |"
-    )
+    print(f"| time, ms | {own_s * 1e3:.2f} | {peer_s * 1e3:,.0f} | **{peer_s / own_s:,.0f}× faster** |")
 
 
 if __name__ == "__main__":

@@ -18,7 +18,8 @@ def page(result: dict[str, Any]) -> list[Block]:
         Heading(model["name"]),
         f"{measured['meter']} on {measured['device']}: {measured['runs']:,} runs of "
         f"{model['samples']:,} samples of {model['data']} in {measured['seconds']:.1f} s, through "
-        f"{measured['runs_on']} at batch {measured['batch']}. Idle power was {show(measured['idle_w'], 'W')}.",
+        f"{measured['runs_on']} at batch {measured['batch']}. "
+        f"Idle power was {show(measured['idle_w'], 'W')}.",
         Table(["per sample", "above idle", "total", "latency"], rows),
         "The meter sees everything that runs on the device.",
     ]
