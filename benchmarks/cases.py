@@ -168,7 +168,7 @@ CASES = {
         gesture,
         ("s", "m"),
         (1, 2, 4),
-        200,
+        600,
         ("WEIGHTS", "--arch", "dvsgesture-snn"),
     ),
     "nmnist": Case(

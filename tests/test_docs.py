@@ -9,7 +9,11 @@ import pytest
 from spikewatt.hwconfigs import catalog
 
 PAGES = sorted((Path(__file__).parents[1] / "docs").glob("*.md"))
-BLOCKS = [(page.stem, *block) for page in PAGES for block in re.findall(r"```(sh|python|yaml)\n(.*?)```", page.read_text(), re.S)]
+BLOCKS = [
+    (page.stem, *block)
+    for page in PAGES
+    for block in re.findall(r"```(sh|python|yaml)\n(.*?)```", page.read_text(), re.S)
+]
 
 
 @pytest.mark.parametrize(("page", "kind", "code"), BLOCKS, ids=[f"{page}-{kind}" for page, kind, _ in BLOCKS])

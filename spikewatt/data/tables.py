@@ -16,6 +16,7 @@ from spikewatt.errors import UserError, blame
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _QUOTED = re.compile(r'"([^"]*)"')
+_COMMENT = re.compile(r"#+(?:\s|$)")  # not a spreadsheet's #N/A
 _SEPARATORS = (";", "\t", "|", ",", " ")
 PREAMBLE_LINES = 200
 LINE_LENGTH = 10_000
@@ -33,7 +34,7 @@ def _fields(line: str, separator: str) -> list[str]:
         line = _QUOTED.sub(lambda found: found[1].replace(",", "."), line)
     if separator != ",":
         line = line.replace(",", ".")
-    fields = [field.strip() for field in line.partition("#")[0].split(separator.strip(" ") or None)]
+    fields = [field.strip() for field in _COMMENT.split(line)[0].split(separator.strip(" ") or None)]
     while fields and not fields[-1]:
         fields.pop()
     return list(itertools.dropwhile(lambda field: not field, fields))
@@ -43,7 +44,7 @@ def _separator(line: str, columns: int) -> str | None:
     """What splits the line into numbers, if anything does."""
     for separator in _SEPARATORS:
         fields = _fields(line, separator)
-        if len(fields) >= columns and all(_NUMBER.fullmatch(field) for field in fields):
+        if sum(bool(_NUMBER.fullmatch(field)) for field in fields) >= columns and _mostly_numbers(fields):
             return separator
     return None
 
@@ -81,19 +82,22 @@ def read_table(path: Path, columns: int, wanted: str) -> Table:
                 preamble.append(line.rstrip())
         else:
             raise UserError(f"{path} has no row of {columns} numbers near its start. {way_out}")
-        width = len(_fields(line, separator))
-        if (
-            preamble
-            and len(broken := _fields(preamble[-1], separator)) >= width - 1
-            and _mostly_numbers(broken)
-        ):
+        first = _fields(line, separator)
+        kept = [at for at, field in enumerate(first) if _NUMBER.fullmatch(field)]  # not a column of remarks
+        above = _fields(preamble[-1], separator) if preamble else []
+        if len(above) >= len(kept) - 1 and _mostly_numbers(above):
             raise UserError(f"{path} has a broken first row, {preamble[-1][:60]!r}. {way_out}")
-        rows = (
-            " ".join(field or "?" for field in _fields(x, separator)) for x in itertools.chain([line], lines)
-        )
+
+        def row(line: str) -> str:
+            fields = _fields(line, separator)
+            if fields and not kept[-1] < len(fields) <= max(len(first), len(above)):
+                raise UserError(f"{path} has the row {line.strip()[:60]!r}, unlike its first. {way_out}")
+            return " ".join(fields[at] or "?" for at in kept) if fields else ""
+
         with warnings.catch_warnings(action="ignore"):
-            values = np.loadtxt(rows, ndmin=2)
-    return Table(values, _header(preamble[-1], width) if preamble else [], preamble)
+            values = np.loadtxt(map(row, itertools.chain([line], lines)), ndmin=2, comments=None)
+    names = _header(preamble[-1], len(first)) or _header(preamble[-1], len(above)) if preamble else []
+    return Table(values, [names[at] for at in kept] if len(names) > kept[-1] else [], preamble)
 
 
 def _mostly_numbers(fields: list[str]) -> bool:

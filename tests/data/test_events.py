@@ -119,6 +119,7 @@ def written(separator=",", header="t,x,y,p", end="\n", above="", number=str):
         written(";", number=lambda x: str(x).replace(".", ",")),
         written("\t", "T,X,Y,Polarity"),
         written(" ", ""),
+        written().replace("\n", ",note\n"),
         written(end="\r\n\r\n"),
         written(above="\ufeffRecording of 3 May\n\n"),
         written(header="# time (s), x, y, pol"),
@@ -141,6 +142,9 @@ def test_text_as_people_save_it(tmp_path, text):
         ("t,x,y,p\n1,2,3,1\n2,,3,1\n", "cannot be read"),
         ("t,x,y,p\n1,2,3,7\n", "polarities"),
         ("1 1 1 1\n", "order"),
+        ("t,x,y,p\n1,2,3,1\n#N/A,2,3,1\n", "#N/A"),
+        ("t,x,y,p\n#REF!,2,3,1\n2,2,3,1\n", "broken first row"),
+        ("t,x,y,p\n1,2,3,1\n2,5,2,3,1\n", "unlike its first"),
     ],
 )
 def test_unclear_text_names_the_cause(tmp_path, text, cause):
