@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 from spikewatt.errors import UserError
 
 if TYPE_CHECKING:
-    from spikewatt.api import Result, profile
+    from spikewatt.api import Export, Result, export, profile
 
-__all__ = ["Result", "UserError", "profile"]
+__all__ = ["Export", "Result", "UserError", "export", "profile"]
 
 
 def __getattr__(name: str) -> Any:

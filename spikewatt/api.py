@@ -1,5 +1,6 @@
-"""`spikewatt.profile`, and its result."""
+"""`spikewatt.profile` and `spikewatt.export`, and their results."""
 
+import json
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,7 +16,7 @@ from spikewatt.hwconfigs import catalog
 from spikewatt.models.builtin import EXAMPLES
 from spikewatt.profilers import on_paper, report
 from spikewatt.profilers.pricing import ChipOptions
-from spikewatt.render import formats
+from spikewatt.render import blocks, export_page, formats
 
 if TYPE_CHECKING:
     from spikewatt.studies.profiling import Progress
@@ -79,6 +80,7 @@ def profile(
     neuron: str | type | Sequence[str | type] = (),
     dt: float | None = None,
     fire_on_ties: bool = False,
+    bits: int | None = None,
     executor: str | None = None,
     split: Literal["test", "train"] = "test",
     limit: int | None = None,
@@ -120,7 +122,7 @@ def profile(
         raise UserError("--density stands in for data. Give one of the two.")
 
     saved = [_saved(own) for own in models]
-    if all(saved) and (data is not None or density is not None or limit or steps or frame_ms):
+    if all(saved) and (data is not None or density is not None or limit or steps or frame_ms or bits):
         raise UserError("Saved counts are priced as they are. Leave out the data options, or give the model.")
     if not all(saved):
         from spikewatt.data.samples import DataOptions
@@ -131,7 +133,7 @@ def profile(
         names = [own if isinstance(own, str) else own.__name__ for own in classes]
         options = DataOptions(split, limit, seed, steps, frame_ms, bin, encode, input, sensor)
         common = ModelOptions(
-            None, arch_args or {}, trust, layout, readout, names, dt, executor, fire_on_ties
+            None, arch_args or {}, trust, layout, readout, names, dt, executor, fire_on_ties, bits
         )
         opened = {
             at: open_model(own, replace(common, arch=archs[at % len(archs)]))
@@ -150,3 +152,60 @@ def profile(
             f"{next(x for x in runs if not len(x)).about.name} has no data to run on. Give --data."
         )
     return Result(on_paper.build(runs, steps, density, profiles, chip), runs)
+
+
+@dataclass(frozen=True, repr=False)
+class Export:
+    """`report` is what `--format json` prints."""
+
+    report: dict[str, Any]
+
+    def format(self, form: str = "table") -> str:
+        return (
+            json.dumps(self.report, indent=1) + "\n"
+            if form == "json"
+            else blocks.terminal(export_page.page(self.report))
+        )
+
+    def __repr__(self) -> str:
+        return self.format()
+
+
+def export(
+    model: Any,
+    path: str | os.PathLike[str],
+    to: str = "onnx",
+    data: Any = None,
+    *,
+    streaming: bool = False,
+    overwrite: bool = False,
+    shape: Sequence[int] | None = None,
+    hw: str | Path | Sequence[str | Path] = "loihi2",
+    **options: Any,
+) -> Export:
+    """Write a model as "onnx", "lava" or "nir", if it then spikes like its source. Otherwise raise `UserError`.
+
+    It is run on `data`, or on seeded input of one step's `shape`. `options` are `profile`'s for models and data.
+    """
+    from spikewatt.data.samples import DataOptions
+    from spikewatt.importers.opening import ModelOptions, open_model
+    from spikewatt.studies import exporting
+
+    for_data = {key: options.pop(key) for key in DataOptions.__dataclass_fields__ if key in options}
+    if model == "example":
+        raise UserError("'example' is two models. Give example-snn or example-ann.")
+    opened, profiles = (
+        open_model(model, ModelOptions(**options)),
+        catalog.load([hw] if isinstance(hw, str | os.PathLike) else hw),
+    )
+    arguments = (
+        Path(path).expanduser(),
+        to,
+        data,
+        DataOptions(**for_data),
+        shape,
+        streaming,
+        overwrite,
+        profiles,
+    )
+    return Export(exporting.export(opened, *arguments))

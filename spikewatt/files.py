@@ -1,6 +1,7 @@
 """Opening users' files, and writing ours so that nothing is lost."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,18 +22,22 @@ def require(path: Path, way_out: str) -> None:
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """A draft to write, which replaces `path` only once it is whole."""
+    """A draft file or folder to write, which replaces `path` only once it is whole."""
     if path.exists() and not path.is_file() and not path.is_dir():  # a pipe or a device
         yield path
         return
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    old = draft.with_name(f"{draft.name}.old")
     try:
         yield draft
+        if draft.is_dir() and path.is_dir():
+            os.replace(path, old)
         os.replace(draft, path)
+        shutil.rmtree(old, ignore_errors=True)
     finally:
-        draft.unlink(missing_ok=True)
+        shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
 
 
 def cache_folder() -> Path:

@@ -7,7 +7,7 @@ import warnings
 
 import typer
 
-from spikewatt.cli import hw, measure, profile, train
+from spikewatt.cli import export, hw, measure, profile, train
 from spikewatt.errors import UserError, brief
 
 _SETTINGS = {"help_option_names": ["-h", "--help"]}
@@ -22,7 +22,7 @@ def _app(**commands: object) -> typer.Typer:
         context_settings=_SETTINGS,
     )
     for name, command in commands.items():
-        app.command(name, context_settings=_SETTINGS)(command)  # type: ignore[type-var]
+        app.command(name.replace("_", "-"), context_settings=_SETTINGS)(command)  # type: ignore[type-var]
     return app
 
 
@@ -60,10 +60,8 @@ def _run(app: typer.Typer, name: str) -> None:
 
 
 def main() -> None:
-    _run(
-        _app(profile=profile.command, hw=hw.command, measure=measure.command, train=train.command),
-        "spikewatt",
-    )
+    commands = {"profile": profile, "export": export, "hw": hw, "measure": measure, "train": train}
+    _run(_app(**{name: x.command for name, x in commands.items()}, setup_lava=export.setup_lava), "spikewatt")
 
 
 def profile_main() -> None:

@@ -16,11 +16,9 @@ def command(
     hw: Annotated[
         o.Words, o.option("Options", "Profiles to print beside it. Default: the GPU's own.", "NAME")
     ] = None,
-    form: Annotated[str, o.option("Options", "table (default) or json.", "FORMAT", "--format")] = "table",
+    form: o.TableOrJson = "table",
     debug: o.Debug = False,
-    arch: Annotated[
-        o.Text, o.option("Model", "A built-in, FILE.py:callable or module:callable.", "NAME")
-    ] = None,
+    arch: o.OneArch = None,
     arch_arg: o.ArchArg = None,
     trust: o.Trust = False,
     layout: o.Layout = None,

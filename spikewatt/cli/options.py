@@ -22,12 +22,14 @@ Real = float | None
 Hw = Annotated[
     Words, option("Options", "A profile, a YAML file or 'all'; repeat it for more. Default: loihi2.", "NAME")
 ]
+TableOrJson = Annotated[str, option("Options", "table (default) or json.", "FORMAT", "--format")]
 Debug = Annotated[bool, option("Options", "Show the traceback of an error.", None, "--debug")]
 
 Arch = Annotated[
     Words,
     option("Model", "A built-in, FILE.py:callable or module:callable; once, or for each model.", "NAME"),
 ]
+OneArch = Annotated[Text, option("Model", "A built-in, FILE.py:callable or module:callable.", "NAME")]
 ArchArg = Annotated[Words, option("Model", "An argument for that callable.", "KEY=VALUE")]
 Trust = Annotated[bool, option("Model", "Open pickled code. It runs, so trust the file.", None, "--trust")]
 Layout = Annotated[
@@ -41,6 +43,7 @@ Dt = Annotated[Real, option("Model", "The time step of a NIR file that records n
 FireOnTies = Annotated[
     bool, option("Model", "Lava-DL: fire on reaching the threshold.", None, "--fire-on-ties")
 ]
+Bits = Annotated[Whole, option("Model", "Quantise to Loihi's integers, with weights of 2 to 8 bits.", "N")]
 
 Data = Annotated[Text, option("Data", "A file, a folder, a data set's name or FILE.py:callable.", "PATH")]
 Split = Annotated[str, option("Data", "test (default) or train.", "NAME")]

@@ -60,6 +60,7 @@ def command(
     neuron: o.Neuron = None,
     dt: o.Dt = None,
     fire_on_ties: o.FireOnTies = False,
+    bits: o.Bits = None,
     data: o.Data = None,
     split: o.Split = "test",
     limit: o.Limit = None,
@@ -96,7 +97,7 @@ def command(
         result = api.profile(
             models, data, hw or "loihi2",
             arch=arch, arch_args=o.arch_args(arch_arg), trust=trust, layout=layout, readout=readout,
-            neuron=neuron or (), dt=dt, fire_on_ties=fire_on_ties, executor=executor,
+            neuron=neuron or (), dt=dt, fire_on_ties=fire_on_ties, bits=bits, executor=executor,
             limit=limit, seed=seed, steps=steps, frame_ms=frame_ms, sensor=o.sensor(sensor), **named,
             density=o.densities(density), cores=cores, batch=batch, real_time=real_time,
             duration_ms=duration_ms, threads=threads, progress=_bar,

@@ -4,7 +4,7 @@ Each layer is given the source's own spikes as input. A spike may then differ on
 within 0.01% of the threshold, and that neuron is excused from then on.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +14,7 @@ from spikewatt.engine.simulator import Simulator
 from spikewatt.graph import nodes as n
 from spikewatt.graph.network import Graph
 
-TOLERANCE = 1e-4
+TOLERANCE, OUTPUT_TOLERANCE = 1e-4, 1e-3
 
 
 @dataclass(frozen=True)
@@ -29,19 +29,19 @@ class Agreement:
 class Comparison:
     layers: dict[str, Agreement]
     output: np.ndarray  # the graph's, from the source's spikes
-    simulator: Simulator
     table: np.ndarray
+    probed: bool  # whether a layer reads a firing neuron's membrane
 
-
-def _forced(graph: Graph, given: Mapping[str, Sparse]) -> tuple[list[n.Node], dict[str, str]]:
-    stand_ins = {name: graph.unused(f"{name}:given") for name in given}
-    nodes = [
-        replace(node, inputs=tuple(stand_ins.get(x, x) for x in node.inputs)) for node in graph.nodes.values()
-    ]
-    inputs = [
-        n.Input(name=stand_in, shape=graph.shapes[name], spikes=True) for name, stand_in in stand_ins.items()
-    ]
-    return [*graph.inputs, *inputs, *(node for node in nodes if not isinstance(node, n.Input))], stand_ins
+    def fault(self, output: np.ndarray) -> str:
+        """How the source, which gave `output`, behaves otherwise; empty if it does not."""
+        for name, agreement in self.layers.items():
+            if agreement.wrong:
+                return f"{agreement.wrong:,} neurons of {name!r} spiked differently"
+        excused = self.probed and any(agreement.excused for agreement in self.layers.values())
+        if self.output.size != output.size or len(self.output) != len(output):
+            return "the output has another shape"
+        close = np.abs(self.output.ravel() - output.ravel()) <= OUTPUT_TOLERANCE * np.abs(output).max()
+        return "" if excused or close.all() else "the output differed"
 
 
 def _differences(ours: Sparse, theirs: Sparse) -> np.ndarray:
@@ -56,27 +56,42 @@ def _near(node: n.Neuron, shape: n.Shape, cells: np.ndarray, charge: np.ndarray)
     return np.abs(ratio - levels) <= TOLERANCE * levels
 
 
-def compare(graph: Graph, sample: Frames, given: Mapping[str, Sparse]) -> Comparison:
-    """`given` holds what the source's neurons emitted on `sample`."""
-    nodes, stand_ins = _forced(graph, given)
-    inputs, simulator = (
-        (sample, *given.values()),
-        Simulator(Graph(nodes, [*given, *(stand_ins.get(x, x) for x in graph.outputs)])),
-    )
-    outputs, table = simulator.run(*inputs)
-    layers, probes, firsts = {}, [], {}
-    for (name, theirs), ours in zip(given.items(), outputs, strict=False):
-        steps, cells = np.divmod(_differences(ours, theirs), np.prod(theirs.shape))
-        neurons, first = np.unique(cells, return_index=True)
-        layers[name] = Agreement(int(theirs.values.sum(dtype=np.float64)), len(cells), 0, len(neurons))
-        if len(neurons) and isinstance(node := simulator.graph.nodes[name], n.Neuron):
-            firsts[name] = node, neurons, steps[first]
-            probe = replace(node, name=graph.unused(f"{name}:near"), emits="charge")
-            probes += [probe, n.Gather(name=f"{probe.name}:cells", inputs=(probe.name,), index=neurons)]
-    if probes:
-        charges, _ = Simulator(Graph([*nodes, *probes], [probe.name for probe in probes[1::2]])).run(*inputs)
-        for (name, (node, neurons, steps)), charge in zip(firsts.items(), charges, strict=True):
-            with np.errstate(all="ignore"):
-                near = _near(node, graph.shapes[name], neurons, dense(charge)[steps, np.arange(len(neurons))])
-            layers[name] = replace(layers[name], excused=int(near.sum()), wrong=int((~near).sum()))
-    return Comparison(layers, dense(outputs[len(given)]), simulator, table)
+class Comparer:
+    """For the spiking layers `names`."""
+
+    def __init__(self, graph: Graph, names: Sequence[str]) -> None:
+        self.graph, self.names = graph, names
+        given = {name: graph.unused(f"{name}:given") for name in names}
+        inputs = [n.Input(name=own, shape=graph.shapes[name], spikes=True) for name, own in given.items()]
+        others = [node for node in graph.nodes.values() if not isinstance(node, n.Input)]
+        others = [replace(node, inputs=tuple(given.get(x, x) for x in node.inputs)) for node in others]
+        self._nodes = [*graph.inputs, *inputs, *others]
+        self.simulator = Simulator(Graph(self._nodes, [*names, *(given.get(x, x) for x in graph.outputs)]))
+
+    def compare(self, sample: Frames, emitted: Mapping[str, Sparse]) -> Comparison:
+        """`emitted` is what the source's neurons gave on `sample`."""
+        graph, inputs = self.graph, (sample, *(emitted[name] for name in self.names))
+        outputs, table = self.simulator.run(*inputs)
+        layers, probes, firsts = {}, list[n.Node](), {}
+        for name, ours in zip(self.names, outputs, strict=False):
+            steps, cells = np.divmod(_differences(ours, emitted[name]), np.prod(ours.shape))
+            neurons, first = np.unique(cells, return_index=True)
+            layers[name] = Agreement(
+                int(emitted[name].values.sum(dtype=np.float64)), len(cells), 0, len(neurons)
+            )
+            if len(neurons) and isinstance(node := self.simulator.graph.nodes[name], n.Neuron):
+                firsts[name] = node, neurons, steps[first]
+                probe = replace(node, name=graph.unused(f"{name}:near"), emits="charge")
+                probes += [probe, n.Gather(name=f"{probe.name}:cells", inputs=(probe.name,), index=neurons)]
+        if probes:
+            charges, _ = Simulator(Graph([*self._nodes, *probes], [x.name for x in probes[1::2]])).run(
+                *inputs
+            )
+            for (name, (node, neurons, steps)), charge in zip(firsts.items(), charges, strict=True):
+                with np.errstate(all="ignore"):
+                    near = _near(
+                        node, graph.shapes[name], neurons, dense(charge)[steps, np.arange(len(neurons))]
+                    )
+                layers[name] = replace(layers[name], excused=int(near.sum()), wrong=int((~near).sum()))
+        probed = any(isinstance(node, n.Neuron) and node.emits != "output" for node in graph.nodes.values())
+        return Comparison(layers, dense(outputs[len(self.names)]), table, probed)

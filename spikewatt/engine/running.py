@@ -19,7 +19,7 @@ from spikewatt.data.sparse import Frames
 from spikewatt.engine.kernels import edges
 from spikewatt.engine.simulator import Ran, Simulator
 from spikewatt.errors import UserError
-from spikewatt.graph import nodes as n
+from spikewatt.graph.folding import without_readout
 from spikewatt.graph.network import Graph
 
 _TURN_S, _TURN_SAMPLES = 0.004, 64  # a thread takes this much work at a time
@@ -44,23 +44,15 @@ class Job:
     reason: str = ""  # why it is on the torch executor
     graph: Graph | None = None
     layout: str = ""  # how its torch module takes time
+    dt: float | None = None  # its step in seconds, where it has one
     readout: str | None = None  # the model's own reduction over time
     around: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
 
     @classmethod
     def of(cls, graph: Graph, samples: Samples, notes: Sequence[str] = ()) -> "Job":
         """A final reduction over time is left to the readout, which then has an answer for every step."""
-        last = graph.nodes[graph.outputs[0]]
-        if isinstance(last, n.OverTime) and not any(
-            _late(node) for node in graph.nodes.values() if node is not last
-        ):
-            steps = Graph([node for node in graph.nodes.values() if node is not last], last.inputs)
-            return cls(Simulator(steps), samples, notes, graph=graph, readout=last.how.replace("mean", "sum"))
-        return cls(Simulator(graph), samples, notes, graph=graph)
-
-
-def _late(node: n.Node) -> bool:
-    return isinstance(node, n.OverTime) or getattr(node, "billed", None) == "last"
+        steps, how = without_readout(graph)
+        return cls(Simulator(steps), samples, notes, graph=graph, readout=how and how.replace("mean", "sum"))
 
 
 def cores() -> int:

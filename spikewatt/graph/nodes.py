@@ -301,6 +301,8 @@ class LoihiNeuron(Node):
     u = trunc(u × current_keep / 4096) + 64 × x, wrapped into 24 bits
     v = trunc(v × voltage_keep / 4096) + u + bias, saturated at 24 bits
     s = v > threshold, and then v = 0
+
+    A readout `emits` v in place of its spikes.
     """
 
     kind = "loihi-neuron"

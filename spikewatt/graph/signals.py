@@ -79,6 +79,17 @@ def classify(graph: Graph) -> dict[str, Carried]:
         signals |= demoted
 
 
+def is_binary(graph: Graph, name: str) -> bool:
+    """Whether a node can only emit 0 and 1."""
+    node = graph.nodes[name]
+    if isinstance(node, n.AnyNeuron):
+        return node.spiking and getattr(node, "fire", "") != "count"
+    if isinstance(node, n.Input):
+        return node.spikes
+    keeps = isinstance(node, n.Reshape | n.Gather | n.Concat) or getattr(node, "mode", "") == "max"
+    return keeps and all(is_binary(graph, source) for source in node.inputs)
+
+
 def with_arrivals(graph: Graph) -> tuple[Graph, dict[str, str]]:
     """Add nodes that count how many spikes reach each place, whatever they are scaled by on the way.
 

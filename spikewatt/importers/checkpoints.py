@@ -74,7 +74,7 @@ def read(path: Path, trust: bool, homes: Sequence[str] = ()) -> Any:
             return load_file(path)
     if not start.startswith((b"PK", b"\x80")):
         raise UserError(
-            f"{path} is no model file. Give a torch checkpoint, safetensors, NIR or Lava-DL's network.net."
+            f"{path} is no model file. Give a torch checkpoint, safetensors, NIR, ONNX or Lava-DL."
         )
     with damaged, warnings.catch_warnings(action="ignore"):
         if start.startswith(b"PK"):

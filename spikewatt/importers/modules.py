@@ -13,7 +13,6 @@ from spikewatt.data.sparse import dense
 from spikewatt.engine import alike
 from spikewatt.engine.running import Job
 from spikewatt.errors import UserError
-from spikewatt.graph import nodes as n
 from spikewatt.graph.network import Graph
 from spikewatt.importers.rolling import Roller
 from spikewatt.importers.terms import Terms
@@ -37,11 +36,10 @@ def _first(fit: Fit) -> np.ndarray:
     return layouts.stretched(dense(fit.samples.first()), fit.trace.steps)
 
 
-def _check_counts(fit: Fit, found: alike.Comparison) -> None:
+def _check_counts(fit: Fit, layers: list[counts.Layer], counted: np.ndarray) -> None:
     """Both executors count the first sample, and must agree."""
     totals: dict[tuple[str, str, str | None], list[int]] = defaultdict(lambda: [0, 0])
-    layers = found.simulator.layers
-    ours = np.split(found.table, np.cumsum([len(layer.fields) for layer in layers])[:-1], axis=1)
+    ours = np.split(counted, np.cumsum([len(layer.fields) for layer in layers])[:-1], axis=1)
     observed = [(row.layer, row.table) for row in rows(fit.trace).values()]
     for side, tables in enumerate((observed, list(zip(layers, ours, strict=False)))):
         for layer, table in tables:
@@ -75,16 +73,11 @@ def _checked_graph(subject: Subject, fit: Fit, output: np.ndarray, any_length: b
     graph, emitted = rolled.graph()
     if not graph.inputs:
         raise Inexpressible("it reads no input")
-    found = alike.compare(graph, _first(fit), emitted)
-    for name, agreement in found.layers.items():
-        if agreement.wrong:
-            raise Inexpressible(f"as a graph, {agreement.wrong:,} neurons of {name!r} spiked differently")
-    _check_counts(fit, found)
-    probed = any(isinstance(node, n.Neuron) and node.emits != "output" for node in graph.nodes.values())
-    ours, slack = found.output.reshape(len(found.output), -1), _ROUNDING * np.abs(output).max()
-    excused = probed and any(agreement.excused for agreement in found.layers.values())
-    if ours.shape != output.shape or not (excused or (np.abs(ours - output) <= slack).all()):
-        raise Inexpressible("as a graph, its output differed")
+    comparer = alike.Comparer(graph, list(emitted))
+    found = comparer.compare(_first(fit), emitted)
+    if cause := found.fault(output):
+        raise Inexpressible(f"as a graph, {cause}")
+    _check_counts(fit, comparer.simulator.layers, found.table)
     return graph
 
 
@@ -136,4 +129,6 @@ def prepare(
             )
     if fit.layout == "static":
         samples = samples.mapped(lambda _, x: np.broadcast_to(dense(x), (steps, *samples.shape)))
-    return replace(Job.of(graph, samples, notes), layout=fit.layout)
+        samples = replace(samples, form="repeated")
+    dt = next((chain[0].cell.dt for chain in fit.trace.chains if chain[0].cell.dt), None)
+    return replace(Job.of(graph, samples, notes), layout=fit.layout, dt=dt)

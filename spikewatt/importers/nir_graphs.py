@@ -234,7 +234,8 @@ class _Builder:
         return graph.add(replace(made, name=name, inputs=(source,)))
 
 
-def convert(tree: Tree, dt: float | None) -> tuple[Graph, list[str]]:
+def convert(tree: Tree, dt: float | None) -> tuple[Graph, list[str], float]:
+    """Also returns notes, and the step that was used."""
     if text(tree["type"]) != "NIRGraph":
         raise UserError("The file holds a single NIR node. Wrap it in a graph, with an input and an output.")
     nodes, edges, inputs, outputs = _flattened(tree)
@@ -255,4 +256,4 @@ def convert(tree: Tree, dt: float | None) -> tuple[Graph, list[str]]:
         *builder.cut(order), {name: graph.shapes[own] for name, own in names.items()}
     )
     notes = [note, *[f"{outputs[0]!r} taken as the output"] * (len(outputs) > 1)]
-    return Graph(graph.nodes.values(), [names[outputs[0]]]), notes
+    return Graph(graph.nodes.values(), [names[outputs[0]]]), notes, step

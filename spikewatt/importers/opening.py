@@ -13,6 +13,7 @@ from spikewatt.errors import UserError, blame, brief, choice
 from spikewatt.files import require
 from spikewatt.graph import nodes as n
 from spikewatt.graph.network import Graph
+from spikewatt.graph.quantising import quantised
 from spikewatt.importers import graphs
 from spikewatt.models import builtin
 
@@ -36,6 +37,7 @@ class ModelOptions:
     dt: float | None = None
     executor: str | None = None
     fire_on_ties: bool = False
+    bits: int | None = None
 
     def __post_init__(self) -> None:
         choice("--layout", self.layout, ("time-first", "batch-first", "step", "static", None))
@@ -53,6 +55,7 @@ class Model:
     notes: Sequence[str] = ()
     card: Any = None  # of our own checkpoints
     trained: bool = True
+    dt: float | None = None  # of a NIR file
 
     @property
     def frame(self) -> tuple[int, ...] | None:
@@ -79,6 +82,15 @@ class Model:
         )
 
     def job(self, samples: Samples, seed: int = 0) -> Job:
+        job, bits = self._float_job(samples, seed), self.options.bits
+        if bits is None:
+            return job
+        if job.graph is None:
+            raise UserError(f"{self.name} cannot be quantised, because of: {job.reason}. Leave out --bits.")
+        notes = [*job.notes, f"quantised to Loihi's integers, with weights of {bits} bits"]
+        return graphs.prepare(quantised(job.graph, bits), job.samples, notes)
+
+    def _float_job(self, samples: Samples, seed: int) -> Job:
         if isinstance(self.network, Graph):
             return graphs.prepare(self.network, samples, self.notes)
         from spikewatt.importers import modules
@@ -88,19 +100,27 @@ class Model:
         return replace(job, notes=[*self.notes, *job.notes])
 
 
-def _from_hdf5(path: Path, options: ModelOptions) -> tuple[Graph, list[str]]:
-    from spikewatt.importers import hdf5, lava_dl, nir_graphs
-
+def _from_graph_file(path: Path, options: ModelOptions) -> Model:
     if options.arch or options.layout or options.neurons or options.executor == "torch":
         raise UserError(
             f"{path} describes itself. --arch, --layout, --neuron and --executor are for torch models."
         )
+    if path.suffix.lower() == ".onnx":
+        from spikewatt.importers import onnx_graphs
+
+        with blame(f"{path} is not a sound ONNX file", "Export it again."):
+            graph, notes = onnx_graphs.convert(path)
+        return Model(path.stem, graph, options, notes)
+    from spikewatt.importers import hdf5, lava_dl, nir_graphs
+
     with blame(f"{path} is not a sound NIR or Lava-DL network", "Export it again."):
         tree = hdf5.read(path)
         if "node" in tree:
-            return nir_graphs.convert(tree["node"], options.dt)
+            graph, notes, dt = nir_graphs.convert(tree["node"], options.dt)
+            return Model(path.stem, graph, options, notes, dt=dt)
         if "layer" in tree:
-            return lava_dl.convert(tree, options.fire_on_ties)
+            graph, notes = lava_dl.convert(tree, options.fire_on_ties)
+            return Model(path.stem, graph, options, notes)
     raise UserError(f"{path} is HDF5, but neither NIR nor Lava-DL. If it is the data, give it with --data.")
 
 
@@ -176,7 +196,6 @@ def open_model(given: Any, options: ModelOptions) -> Model:
     path = path if path.exists() else builtin.EXAMPLES.get(str(given), path)
     require(path, "Give a checkpoint, a NIR file, a Lava-DL network, or 'example'.")
     with path.open("rb") as file:
-        if file.read(4) == b"\x89HDF":
-            graph, notes = _from_hdf5(path, options)
-            return Model(path.stem, graph, options, notes)
+        if file.read(4) == b"\x89HDF" or path.suffix.lower() == ".onnx":
+            return _from_graph_file(path, options)
     return _from_checkpoint(path, options)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from spikewatt.data import arrays
 from spikewatt.data.samples import DataOptions
 from spikewatt.data.sparse import dense
 from spikewatt.engine import running
@@ -82,7 +83,7 @@ def measure(
     )
     if samples is None or not model.trained:
         raise UserError("Measuring needs a trained model and its data. Give a checkpoint and --data.")
-    job = model.job(samples, options.seed)
+    job = model.job(arrays.settled(samples), options.seed)
     if batch > 1 and (batch > len(samples) or samples.ragged or not job.layout):
         raise UserError(
             f"A batch of {batch} needs a torch model and as many samples of one length. Use --batch 1."

@@ -32,7 +32,9 @@ def _structure(model: Model, options: DataOptions) -> Counts:
     return counts
 
 
-def _run(model: Model, samples: Samples, seed: int, threads: int | None, progress: Progress | None) -> Counts:
+def run(
+    model: Model, samples: Samples, seed: int, threads: int | None = None, progress: Progress | None = None
+) -> Counts:
     if not model.trained:
         raise UserError(
             f"{model.name} is an architecture with no weights. Give a checkpoint, with --arch {model.name}."
@@ -44,7 +46,7 @@ def _run(model: Model, samples: Samples, seed: int, threads: int | None, progres
         ):
             counts = running.run(job, model.options.readout, threads, done)
     except arrays.NotBinary:
-        return _run(model, arrays.with_class(samples, False), seed, threads, progress)
+        return run(model, arrays.with_class(samples, False), seed, threads, progress)
     return described(counts, model, job)
 
 
@@ -63,6 +65,10 @@ def described(counts: Counts, model: Model, job: running.Job) -> Counts:
         counts.about, name=model.name, parameters=model.parameters, notes=tuple(notes), **about
     )
     return counts
+
+
+def has_data(model: Model) -> bool:
+    return bool(model.card and model.card.data and not sources.missing(model.card.data))
 
 
 def samples_for(model: Model, data: Any, options: DataOptions, loaded: dict[Any, Samples]) -> Samples | None:
@@ -88,17 +94,11 @@ def count(
 ) -> list[Counts]:
     runs, loaded = [], dict[Any, Samples]()
     for model in models:
-        if (
-            data is None
-            and model.card
-            and model.card.data
-            and not on_paper
-            and (missing := sources.missing(model.card.data))
-        ):
-            model, samples = replace(model, notes=[*model.notes, missing.rstrip(".")]), None
-        else:
-            samples = None if on_paper else samples_for(model, data, options, loaded)
+        at_hand = not on_paper and (data is not None or has_data(model))
+        samples = samples_for(model, data, options, loaded) if at_hand else None
+        if not at_hand and model.card and (missing := sources.missing(model.card.data)):
+            model = replace(model, notes=[*model.notes, missing.rstrip(".")])
         runs.append(
-            _run(model, samples, options.seed, threads, progress) if samples else _structure(model, options)
+            run(model, samples, options.seed, threads, progress) if samples else _structure(model, options)
         )
     return runs

@@ -31,6 +31,7 @@ class Cell:
     after: Callable[[Any], State] = lambda _: {}  # from its result
     sequence: bool = False  # it takes [T, B, ...] in one call
     membrane: Literal["membrane", "charge"] = "membrane"  # what its state holds
+    dt: float | None = None
     factor: Any = 1.0  # scales its spikes
     weights: dict[str, Any] = field(default_factory=dict)  # its own, on the "input" and as "feedback"
 
@@ -132,7 +133,12 @@ def _norse(m: Any, name: str) -> Cell | None:
         return fields(args[1] if len(args) > 1 else kwargs.get("state"))
 
     return Cell(
-        parameters, before, lambda result: fields(result[1]), not name.endswith("Cell"), weights=weights
+        parameters,
+        before,
+        lambda result: fields(result[1]),
+        not name.endswith("Cell"),
+        dt=m.dt,
+        weights=weights,
     )
 
 

@@ -1,0 +1,1 @@
+"""Graph → ONNX, Lava and NIR, and running what was written."""
