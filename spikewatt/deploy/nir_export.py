@@ -109,7 +109,8 @@ class Nir:
         membrane = self._add(f"{node.name}:membrane", made, reads)
         spikes = self._add(node.name, nir.Threshold(level), membrane)
         if node.reset != "none":  # each spike takes a threshold off the next step's input
-            taken = node.threshold * (node.decay if node.reset == "subtract" else 1) / node.gain
+            unshifted = getattr(self.graph.nodes[node.name], "threshold", 0)
+            taken = unshifted * (node.decay if node.reset == "subtract" else 1) / node.gain
             self._edges.append(
                 (self._add(f"{node.name}:reset", nir.Scale(-full(taken)), spikes)[0], membrane[0])
             )

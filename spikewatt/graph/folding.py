@@ -39,11 +39,18 @@ class Draft:
             return self.scaled(node.inputs[0], node.scale * scale, node.shift * scale + shift)
         if np.all(np.equal(scale, 1)) and not np.any(shift):
             return name
-        folded = self._folded(node, shape, scale, shift) if self.uses[name] == 1 else None
+        folded = self._folded(node, shape, scale, shift) if self._ends_in_weights(name) else None
         if folded is None:
             return self.after(name, n.Affine(scale=scale, shift=shift))
         self.nodes[name] = folded
         return name
+
+    def _ends_in_weights(self, name: str) -> bool:
+        node = self.nodes[name]
+        passes = isinstance(node, n.Add | n.Reshape | n.Pool | n.Delay | n.Affine)
+        return self.uses[name] == 1 and (
+            isinstance(node, n.Synapses) or (passes and any(map(self._ends_in_weights, node.inputs)))
+        )
 
     def _folded(self, node: n.Node, shape: n.Shape, scale: n.Parameter, shift: n.Parameter) -> n.Node | None:
         gains, offsets = by_channel(scale, shape), by_channel(shift, shape)

@@ -27,7 +27,8 @@ def weight_bits(weight: np.ndarray) -> int | None:
     levels = np.unique(sizes[sizes > 0]).astype(np.float64)
     if not len(levels):
         return 1
-    step = np.diff(levels, prepend=0).min()
+    whole = levels[-1] < 2**31 and (levels == np.rint(levels)).all()
+    step = np.gcd.reduce(levels.astype(np.int64)) if whole else np.diff(levels, prepend=0).min()
     top = max(weight.max() / step + 1, -weight.min() / step)
     exact = top < 2**_MOST_BITS and np.allclose(levels / step, np.rint(levels / step), rtol=0, atol=1e-3)
     return math.ceil(math.log2(round(top))) + 1 if exact else None

@@ -158,7 +158,8 @@ def test_in_lava(tmp_path, name):
 def test_fixed_point_is_bit_for_bit(tmp_path, to, name, bits):
     net, x = LAVA[name][0](), spikes(2, 12, *LAVA[name][1], rate=0.5)
     if name == "a synaptic current":
-        net[1].p = norse.LIFParameters(torch.tensor(0.3), torch.tensor(0.4))
+        cell = norse.LIFRecurrentCell(10, 20, norse.LIFParameters(torch.tensor(0.3), torch.tensor(0.4)), dt=1)
+        net = on_grid(norse.SequentialState(cell, nn.Linear(20, 4)))
     if name == "pooling and bias":
         net[2] = neuron.LIFNode(3.0, v_reset=-0.25)
     result = spikewatt.export(net, tmp_path / "net", to, x, bits=bits)
@@ -244,6 +245,7 @@ def test_nmnist_in_onnxruntime_in_norse_and_at_8_bits(tmp_path, nmnist):
 
 @needs_lava
 def test_nmnist_in_lava(tmp_path, nmnist):
+    """30 ms of each recording. benchmarks/exports.py runs them whole, which takes minutes."""
     path, x, y, _ = nmnist
-    report = spikewatt.export(path, tmp_path / "net", "lava", (x[::10], y[::10]), limit=10).report
-    assert (report["samples"], report["same_class"], report["accuracy"]) == (10, 10, 1)
+    report = spikewatt.export(path, tmp_path / "net", "lava", (x[::10, 20:50], y[::10]), limit=10).report
+    assert (report["samples"], report["same_class"]) == (10, 10) and report["layers"][-1]["spikes"]
