@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -52,12 +53,10 @@ def onnx_speed(folder):
             given = torch.from_numpy(x[:batch]).float()
             feed = {"input": given.transpose(0, 1).contiguous().numpy()}
             ours = best(lambda session=session, feed=feed: session.run(None, feed), 2) / batch
-            theirs = (
-                min(best(lambda own=Driven(net, mode), x=given: own(x), 2) for mode in CASES[name].modes)
-                / batch
-            )  # noqa: B008
+            theirs = min(best(partial(Driven(net, mode), given), 2) for mode in CASES[name].modes) / batch
             print(
-                f"| {CASES[name].title} | {batch} | {ours * 1e3:.3g} | {theirs * 1e3:.3g} | **{theirs / ours:.1f}×** |",
+                f"| {CASES[name].title} | {batch} | {ours * 1e3:.3g} | "
+                f"{theirs * 1e3:.3g} | **{theirs / ours:.1f}×** |",
                 flush=True,
             )
 
@@ -76,7 +75,8 @@ def fixed_point_speed(folder):
     )
     ours, theirs = (many - few) / 99 / 300, (lava[1] - lava[0]) / 50
     print(
-        f"\nA step of the N-MNIST CNN at 8 bits: ours {ours * 1e6:.0f} µs, Lava {theirs * 1e3:.0f} ms: **{theirs / ours:,.0f}×**."
+        f"\nA step of the N-MNIST CNN at 8 bits: ours {ours * 1e6:.0f} µs, "
+        f"Lava {theirs * 1e3:.0f} ms: **{theirs / ours:,.0f}×**."
     )
 
 

@@ -183,9 +183,10 @@ def export(
     hw: str | Path | Sequence[str | Path] = "loihi2",
     **options: Any,
 ) -> Export:
-    """Write a model as "onnx", "lava" or "nir", if it then spikes like its source. Otherwise raise `UserError`.
+    """Write a model as "onnx", "lava" or "nir" if it then spikes like its source, or raise `UserError`.
 
-    It is run on `data`, or on seeded input of one step's `shape`. `options` are `profile`'s for models and data.
+    It is run on `data`, or on seeded input of one step's `shape`. `options` are those of `profile` for
+    models and data.
     """
     from spikewatt.data.samples import DataOptions
     from spikewatt.importers.opening import ModelOptions, open_model

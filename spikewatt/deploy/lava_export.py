@@ -27,8 +27,9 @@ python3.10 -m venv env && env/bin/pip install -r requirements.txt
 env/bin/python run.py IN.npz OUT.npz
 ```
 
-`IN.npz` holds `x` as [N, T, {frame}]. `OUT.npz` gets `output` as [N, T, {output}], with Lava's pipeline delay of {depth} steps
-taken out. A third argument, `--spikes`, also records each layer's spikes. `network.py` is the process graph, in {numbers} point, and
+`IN.npz` holds `x` as [N, T, {frame}]. `OUT.npz` gets `output` as [N, T, {output}],
+with Lava's pipeline delay of {depth} steps taken out. A third argument, `--spikes`, also records each
+layer's spikes. `network.py` is the process graph, in {numbers} point, and
 `arrays.npz` its weights. {custom}
 """
 
@@ -72,7 +73,14 @@ class Lava:
     def _call(self, python: Path, path: Path, folder: Path, steps: int) -> None:
         work = sum(layer.dense_macs + 100 * layer.outputs for layer in layers(self.graph))
         seconds = 120 + steps * (0.2 + work / 2e7)  # a process that fails hangs the others without a word
-        command = [python, "-B", path.resolve() / "run.py", folder / "in.npz", folder / "out.npz", "--spikes"]
+        command: list[str | Path] = [
+            python,
+            "-B",
+            path.resolve() / "run.py",
+            folder / "in.npz",
+            folder / "out.npz",
+            "--spikes",
+        ]
         with (
             (folder / "log").open("w+") as log,
             subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True) as lava,

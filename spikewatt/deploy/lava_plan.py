@@ -100,7 +100,8 @@ class Plan:
         self._signals: dict[str, Signal | None] = {}
         self.scale: Any = 1.0  # of the output, applied off the chip
         self.shift: Any = 0.0
-        last, self.read = graph.nodes[graph.outputs[0]], None
+        self.read: str | None = None  # the neurons whose voltage is the output
+        last = graph.nodes[graph.outputs[0]]
         while isinstance(last, n.Affine | n.Reshape):
             if isinstance(last, n.Affine):
                 self.shift = self.shift + self.scale * matrices.bias_of(graph, last)
@@ -206,7 +207,7 @@ class Plan:
         return Population(process, self._size(node.name), given, settings)
 
     def _neuron(self, node: n.Neuron) -> Population:
-        """Lava's LIF resets to 0 and has no gain, so the membrane is shifted and the gain goes into the weights."""
+        """Lava's LIF resets to 0 and has no gain, so v is shifted and the gain goes into the weights."""
         name, shape, given = node.name, self.graph.shapes[node.name], self._signal(node.inputs[0])
         p = {
             key: self._flat(x, name) for key, x in vars(node).items() if not isinstance(x, str | tuple | None)

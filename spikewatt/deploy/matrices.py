@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -27,7 +28,7 @@ def window_sums(windows: Sequence[n.Window], shape: n.Shape) -> sparse.csr_array
 
 
 def convolution(node: n.Conv, shape: n.Shape) -> sparse.csr_array:
-    def at(tap: tuple[int, ...]) -> sparse.csr_array:
+    def at(tap: Any) -> sparse.csr_array:
         channels = sparse.block_diag(
             [*map(sparse.csr_array, np.split(node.weight[..., *tap].astype(float), node.groups))]
         )

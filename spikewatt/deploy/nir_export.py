@@ -1,4 +1,4 @@
-"""Graph → NIR, for a reader that steps by forward Euler, fires above the threshold, and delays a cycle by a step.
+"""Graph → NIR, for a reader that uses forward Euler, fires above the threshold, and delays cycles a step.
 
 Gains go into the weights, so that r is 1 wherever there is a time constant: some readers ignore it.
 """
@@ -40,8 +40,8 @@ def _in_nir_terms(draft: Draft, node: n.Neuron) -> n.Neuron:
     if np.any(a) and (np.abs(leak).max() > 1e-7 or reset.endswith("subtract") or np.max(a) >= 1):
         raise cannot("NIR", node.name, "it has a synaptic current, and a subtracting reset or a leak term")
     if (
-        np.max(b) >= 1
-        and (np.min(b) < 1 or np.any(a) or np.max(b) > 1)
+        (np.max(b) >= 1
+        and (np.min(b) < 1 or np.any(a) or np.max(b) > 1))
         or np.min(b) < 0
         or (np.any(start) and not fires)
     ):
@@ -146,9 +146,7 @@ class Nir:
                 )
             case n.Conv():
                 return self._add(name, self._convolution(node, given), reads)
-            case n.Reshape() if len(shape) == 1:
-                return self._add(name, nir.Flatten({"input": np.array(given)}, 0, -1), reads)
-            case n.Reshape() if self._only_flattened(name):
+            case n.Reshape() if len(shape) == 1 or self._only_flattened(name):
                 return self._add(name, nir.Flatten({"input": np.array(given)}, 0, -1), reads)
             case n.Affine() | n.OneToOne() if not np.any(getattr(node, "shift", 0)):
                 scale = node.scale if isinstance(node, n.Affine) else node.weight
@@ -159,7 +157,10 @@ class Nir:
 
     def _only_flattened(self, name: str) -> bool:
         """A vote views a flat layer as one channel. Its matrix needs no such view."""
-        return all(isinstance(x, n.Pool) and len(x.windows) == 1 for x in self._plain.readers()[name])
+        return (
+            all(isinstance(x, n.Pool) and len(x.windows) == 1 for x in self._plain.readers()[name])
+            and name not in self._plain.outputs
+        )
 
     def _convolution(self, node: n.Conv, given: n.Shape) -> Any:
         if any(x.padding[0] != x.padding[1] for x in node.windows):

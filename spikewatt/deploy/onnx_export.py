@@ -80,7 +80,9 @@ class _Step:
 
     def _function(self, node: n.Node) -> str:
         arrays, states, c = arrays_of(node), states_of(node, self.graph.shapes[node.name]), Code()
-        fields = {key: x for key, x in vars(node).items() if isinstance(x, str | bool | int | tuple)}
+        fields: dict[str, Any] = {
+            key: x for key, x in vars(node).items() if isinstance(x, str | bool | int | tuple)
+        }
         fields = {key: x for key, x in fields.items() if key not in ("name", "inputs")} | {
             "kind": node.kind,
             "arrays": list(arrays),

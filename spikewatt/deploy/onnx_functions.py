@@ -22,7 +22,7 @@ NEUTRAL = {
 
 
 class Code:
-    """Collects nodes. `code.Add(a, b)` adds one and gives its output; a number or array becomes a constant."""
+    """Collects nodes. `code.Add(a, b)` adds one and gives its output; numbers become constants."""
 
     def __init__(self, prefix: str = "t") -> None:
         self.nodes: list[Any] = []

@@ -32,7 +32,7 @@ class Draft:
         return name
 
     def scaled(self, name: str, scale: n.Parameter, shift: n.Parameter = 0.0) -> str:
-        """What one reader should read for `name` × scale + shift. It is folded in where nothing else reads it."""
+        """What one reader should read for `name` × scale + shift. It is folded in if none else does."""
         node, shape = self.nodes[name], self.shapes[name]
         if isinstance(node, n.Affine) and self.uses[name] == 1:
             del self.nodes[name]

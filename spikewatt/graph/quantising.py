@@ -1,7 +1,7 @@
 """A float network as Loihi's integers. A layer's weights, threshold and bias share one scale.
 
-Weights become even numbers within ±(2^bits − 2), since Lava floors mixed-sign weights to even ones. The bias is
-in units 64 times finer, as 13 bits and an exponent. Decays are in 4096ths.
+Weights become even numbers within ±(2^bits − 2), since Lava floors mixed-sign weights to even ones. The
+bias is in units 64 times finer, as 13 bits and an exponent. Decays are in 4096ths.
 """
 
 from dataclasses import replace

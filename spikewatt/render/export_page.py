@@ -11,7 +11,8 @@ def page(found: dict[str, Any]) -> list[Block]:
     facts = [f"Wrote {found['path']}", *found["notes"]]
     if found["checked"]:
         facts.append(
-            f"Run in {found['runtime']} on {found['samples']:,} samples of {found['data']}, it behaves like its source"
+            f"Run in {found['runtime']} on {found['samples']:,} samples of {found['data']}, "
+            "it behaves like its source"
         )
         facts += [*found["data_notes"], f"The class is the same for {found['same_class']:,} of them"]
     if found["accuracy"] is not None:
@@ -29,7 +30,8 @@ def page(found: dict[str, Any]) -> list[Block]:
         ]
         blocks.append(Table(["layer", "spikes", "that differ", "neurons excused"], rows))
         blocks.append(
-            "Each layer is given the same input in both. A neuron is excused once it differs within 0.01% of its threshold."
+            "Each layer is given the same input in both. "
+            "A neuron is excused once it differs within 0.01% of its threshold."
         )
     if models := found["quantising"]:
         rows = [

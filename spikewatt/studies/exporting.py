@@ -43,7 +43,7 @@ _DENDRITE = 2**15  # Loihi sums a step's input to a neuron in 16 bits
 
 
 def _job(model: Model, samples: Samples, seed: int) -> running.Job:
-    """A trace of one or two steps shows too little of time, so it is drawn out as for samples of any length."""
+    """A trace of one or two steps shows too little of time, so it is drawn out as for ragged samples."""
     short = samples.form in ("steps", "array") and len(samples.first()) < 3
     job = model.job(replace(samples, ragged=samples.ragged or short), seed)
     if job.graph is None:
@@ -76,8 +76,9 @@ def _seeded(model: Model, frame: Sequence[int] | None, options: DataOptions) -> 
         try:
             job = _job(model, replace(samples, form="steps"), options.seed)
         except UserError:  # it may take a still image
-            if model.frame or (job := _still(model, samples, options.seed)) is None:
+            if model.frame or (still := _still(model, samples, options.seed)) is None:
                 raise
+            job = still
         counts = running.run(job)
         silent = sum(not counts.per_sample(name, "spikes").any() for name in spiking(job.graph or Graph()))
         best = min(best or (math.inf, job), (silent, job), key=lambda pair: pair[0])

@@ -76,7 +76,7 @@ def test_layers_that_nir_lacks(tmp_path):
     assert total(spikewatt.profile(tmp_path / "a.nir", x, input="spikes"), "synops_ac") == total(
         spikewatt.profile(net, x), "synops_ac"
     )
-    with pytest.raises(UserError, match="layer '1': it takes the maximum of numbers.*ONNX"):
+    with pytest.raises(UserError, match=r"layer '1': it takes the maximum of numbers.*ONNX"):
         spikewatt.export(nn.Sequential(conv, nn.MaxPool2d(2), neuron.IFNode()), tmp_path / "b.nir", "nir", x)
     assert [path.name for path in tmp_path.iterdir()] == ["a.nir"]
 
