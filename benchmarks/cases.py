@@ -69,6 +69,7 @@ def gesture(net):
         signal = fresh(rest, current)
     stack[22].weight *= 4
     bisect(stack[22].bias, lambda: fresh(stack[20:24], signal).mean(), PUBLISHED[5])
+    bisect(stack[25].bias, lambda: fresh(stack[20:27], signal).mean(), 0.09)
     return x
 
 

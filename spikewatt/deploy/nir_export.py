@@ -40,8 +40,7 @@ def _in_nir_terms(draft: Draft, node: n.Neuron) -> n.Neuron:
     if np.any(a) and (np.abs(leak).max() > 1e-7 or reset.endswith("subtract") or np.max(a) >= 1):
         raise cannot("NIR", node.name, "it has a synaptic current, and a subtracting reset or a leak term")
     if (
-        (np.max(b) >= 1
-        and (np.min(b) < 1 or np.any(a) or np.max(b) > 1))
+        (np.max(b) >= 1 and (np.min(b) < 1 or np.any(a) or np.max(b) > 1))
         or np.min(b) < 0
         or (np.any(start) and not fires)
     ):

@@ -44,7 +44,8 @@ class Comparison:
         return "" if excused or close.all() else "the output differed"
 
 
-def _differences(ours: Sparse, theirs: Sparse) -> np.ndarray:
+def differences(ours: Sparse, theirs: Sparse) -> np.ndarray:
+    """The flat places in [steps, ...] at which they differ."""
     places = np.concatenate([ours.places(), theirs.places()])
     found, inverse = np.unique(places, return_inverse=True)
     return found[np.bincount(inverse, np.concatenate([ours.values, -theirs.values.astype(np.float32)])) != 0]
@@ -74,7 +75,7 @@ class Comparer:
         outputs, table = self.simulator.run(*inputs)
         layers, probes, firsts = {}, list[n.Node](), {}
         for name, ours in zip(self.names, outputs, strict=False):
-            steps, cells = np.divmod(_differences(ours, emitted[name]), np.prod(ours.shape))
+            steps, cells = np.divmod(differences(ours, emitted[name]), np.prod(ours.shape))
             neurons, first = np.unique(cells, return_index=True)
             layers[name] = Agreement(
                 int(emitted[name].values.sum(dtype=np.float64)), len(cells), 0, len(neurons)

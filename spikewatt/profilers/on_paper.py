@@ -44,7 +44,7 @@ def _model(
             row["accounting_j"] = row["dense_macs"] * active * accounting.price(layers[0])
         rows.append(row)
     joules = [row["accounting_j"] for row in rows]
-    bills = [Bill(profile, counts, options) for profile in profiles if rows]
+    bills = [Bill(profile, counts, options) for profile in profiles]
     energy = {bill.profile.name: report.verdict(bill) for bill in bills}
     total = sum(joules) if rows and None not in joules else None
     return report.heading(counts) | {"steps": steps, "layers": rows, "accounting_j": total, "energy": energy}

@@ -45,6 +45,8 @@ def _model(
 ) -> tuple[Fit, Callable[[Tariff], None] | None]:
     layers = list(counts.layers.values())
     fractional = {name for name in counts.layers if counts.per_sample(name, "fractions").any()}
+    if not layers:
+        return Fit(), None
     match profile:
         case schema.Arithmetic():
             return Fit(), partial(analytical.arithmetic, profile=profile, layers=layers)

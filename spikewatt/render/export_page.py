@@ -4,14 +4,14 @@ from typing import Any
 
 from spikewatt.hwconfigs.units import show
 from spikewatt.render.blocks import Block, Heading, Table
-from spikewatt.render.profile_page import percent
+from spikewatt.render.profile_page import percent, several
 
 
 def page(found: dict[str, Any]) -> list[Block]:
     facts = [f"Wrote {found['path']}", *found["notes"]]
     if found["checked"]:
         facts.append(
-            f"Run in {found['runtime']} on {found['samples']:,} samples of {found['data']}, "
+            f"Run in {found['runtime']} on {several(found['samples'], 'sample')} of {found['data']}, "
             "it behaves like its source"
         )
         facts += [*found["data_notes"], f"The class is the same for {found['same_class']:,} of them"]
@@ -44,7 +44,11 @@ def page(found: dict[str, Any]) -> list[Block]:
             ),
         ]
         blocks += [
-            Heading(f"Quantising, per sample, over {models[0]['samples']:,} samples", 2),
+            Heading(f"Quantising, per sample, over {several(models[0]['samples'], 'sample')}", 2),
             Table(["", "before", "after"], rows),
         ]
+        rows = [[name, f"{count:,}"] for name, count in found["changed_by_quantising"].items()]
+        blocks.append(
+            Table(["layer", "spikes that differ from the float model, on the checked samples"], rows)
+        )
     return blocks

@@ -37,7 +37,7 @@ def _span(ends: Sequence[float] | None, unit: str) -> str:
     return f"{low if low_unit == high_unit else shown[0]}–{shown[1]}"
 
 
-def _number(count: int, thing: str) -> str:
+def several(count: int, thing: str) -> str:
     return f"{count:,} {thing}{'s' * (count != 1)}"
 
 
@@ -47,9 +47,9 @@ def _introduction(model: Entry) -> str:
         length = (
             f"{model['steps']:,.1f} steps on average"
             if model["steps"] % 1
-            else _number(model["steps"], "step")
+            else several(model["steps"], "step")
         )
-        facts.append(f"{_number(model['samples'], 'sample')} of {model['data']}, each billed for {length}")
+        facts.append(f"{several(model['samples'], 'sample')} of {model['data']}, each billed for {length}")
         facts += [f"Accuracy {100 * model['accuracy']:.1f}%"] if model["accuracy"] is not None else []
         torch = f"Run on the torch executor, because of: {model['executor_reason']}"
         facts.append(torch if model["executor"] == "torch" else "Run on the event-driven simulator")
@@ -77,12 +77,12 @@ def _answers(model: Entry) -> Iterator[Block]:
 
 def _fit(name: str, energy: Entry, detailed: bool) -> str:
     if energy["fits"] is False:
-        more = f" (and {_number(len(energy['reasons']) - 1, 'more reason')})" * (len(energy["reasons"]) > 1)
+        more = f" (and {several(len(energy['reasons']) - 1, 'more reason')})" * (len(energy["reasons"]) > 1)
         return f"{name}: does not fit: {energy['reasons'][0]}{more}."
     parts = []
     if energy["fits"]:
         where = (
-            f" on {_number(energy['cores'], 'core')} of {_number(energy['chips'], 'chip')}"
+            f" on {several(energy['cores'], 'core')} of {several(energy['chips'], 'chip')}"
             if energy["cores"]
             else ""
         )

@@ -139,6 +139,17 @@ def _overflowing(job: running.Job) -> str:
     return ""
 
 
+def _changed_spikes(before: running.Job, after: running.Job) -> dict[str, int]:
+    """How many of each layer's spikes quantising moves, adds or removes."""
+    names = spiking(after.graph or Graph())
+    both = [running.Simulator(Graph((job.graph or Graph()).nodes.values(), names)) for job in (before, after)]
+    changed = dict.fromkeys(names, 0)
+    for pending in after.samples:
+        for name, old, new in zip(names, *(own.run(pending())[0] for own in both), strict=True):
+            changed[name] += len(alike.differences(old, new))
+    return changed
+
+
 def _make_room(path: Path, to: str, overwrite: bool) -> None:
     if path.is_dir() and (to != "lava" or {x.name for x in path.iterdir()} - _LAVA_FILES):
         raise UserError(
@@ -200,11 +211,14 @@ def export(
         "samples": len(job.samples),
         "checked": True,
     }
-    found |= dict.fromkeys(("layers", "same_class", "accuracy", "source_accuracy", "quantising"))
+    found |= dict.fromkeys(
+        ("layers", "same_class", "accuracy", "source_accuracy", "quantising", "changed_by_quantising")
+    )
     if model.options.bits:
         plain = replace(model, options=replace(model.options, bits=None))
         runs = [profiling.run(own, whole or job.samples, options.seed) for own in (plain, model)]
         found["quantising"] = report.build(runs, profiles, ChipOptions())["models"]
+        found["changed_by_quantising"] = _changed_spikes(_job(plain, job.samples, options.seed), job)
     with atomic(path) as draft:
         target.write(draft)
         try:
@@ -214,6 +228,6 @@ def export(
             target.notes.append(str(cause))
     if silent := [layer["name"] for layer in found["layers"] or () if not layer["spikes"]]:
         target.notes.append(
-            f"{', '.join(map(repr, silent))} never fired on this input, which proves little for them"
+            f"{', '.join(map(repr, silent))} never fired on this input, which leaves that untested"
         )
     return found | {"notes": target.notes}

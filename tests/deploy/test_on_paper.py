@@ -111,6 +111,7 @@ def test_fixed_point_scales_weights_and_threshold_together(tmp_path, scale):
     )
     result = spikewatt.export(net, tmp_path / "net", "lava", np.ones((1, 6, 4)), bits=8)
     assert [[2, -2, 0, 254]] in [x.tolist() for x in np.load(tmp_path / "net/arrays.npz").values()]
+    assert result.report["changed_by_quantising"] == {"1": 0} and "differ from the float" in str(result)
     assert "vth=380" in (tmp_path / "net/network.py").read_text()
     assert [model["layers"][1]["spikes"] for model in result.report["quantising"]] == [3, 3]
     assert result.report["layers"] == [{"name": "1", "spikes": 3, "differing": 0, "excused": 0, "wrong": 0}]

@@ -309,3 +309,26 @@ def test_a_batch_counts_as_its_samples_do_alone(forward, make, batched):
     for index in range(len(x)):
         alone = on_torch(net, x[index : index + 1]).counts[0]
         assert np.array_equal(alone.tables(0, 1), together.tables(index, index + 1))
+
+
+@pytest.mark.parametrize("make", [lambda: snn.Leaky(0.5, init_hidden=True), Own])
+def test_a_model_of_still_images_is_not_run_on_each_step_of_a_sequence(make):
+    def forward(self, x):
+        for unit in self.net[1::2]:
+            unit.reset_mem() if hasattr(unit, "reset_mem") else setattr(unit, "v", 0.0)
+        return sum(self.net(x.reshape(-1, 10)) for _ in range(8))
+
+    with pytest.raises(UserError, match="8 steps of their own"):
+        spikewatt.profile(Net(forward, net=with_neurons(make)), X)
+
+
+def test_a_neuron_that_runs_twice_a_step_needs_its_layout_said():
+    net = Net(lambda self, x: self.lif(self.fc(self.lif(x))), lif=neuron.IFNode(), fc=half(10, 10))
+    with pytest.raises(UserError, match="16 steps on a sample of 8; if that is meant, give --layout step"):
+        spikewatt.profile(net, X)
+    assert total(on_torch(net, X, layout="step"), "neuron_updates") == 4 * 16 * 10
+
+
+def test_a_layout_that_would_lose_a_hand_written_state_is_refused():
+    with pytest.raises(UserError, match=r"would keep no state.*one step at a time"):
+        spikewatt.profile(with_neurons(Own), X, layout="time-first")

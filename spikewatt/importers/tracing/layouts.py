@@ -29,6 +29,10 @@ class Misfit(Exception):
     """The module cannot take its data this way."""
 
 
+class OutOfStep(Misfit):
+    """It runs on single steps of the data, but its neurons do not follow them. So the data is no still image."""
+
+
 @dataclass(frozen=True)
 class Fit:
     layout: str
@@ -70,6 +74,15 @@ def settle_outputs(trace: Trace, results: Sequence[np.ndarray] = ()) -> np.ndarr
     return by_step(results[0], stride, trace.steps) if stride else results[0].reshape(1, -1)
 
 
+def _restarts(trace: Trace) -> bool:
+    """Whether neurons start afresh after the data's first step."""
+    sites = firing_sites(trace).values()
+    firsts = [chain[0] for chain in trace.chains] + [
+        x for calls in sites if calls[-1].age > 1 for x in calls if x.age == 1
+    ]
+    return any(value.step > 0 for call in firsts for value in call.inputs)
+
+
 def _judged(trace: Trace, timeline: Timeline, layout: str, given: bool) -> int:
     steps, own = trace.steps, _own_steps(trace)
     single = [call for chain in trace.chains for call in chain if not call.steps]
@@ -79,11 +92,13 @@ def _judged(trace: Trace, timeline: Timeline, layout: str, given: bool) -> int:
     for call in (call for chain in trace.chains for call in chain if call.steps):
         if any(value.stride not in (0, value.size // max(call.steps, 1)) for value in call.inputs):
             raise Misfit(f"its neuron {call.scope!r} would take the batch for time")
+    if layout == "step" and steps > 1 and own > 1 and _restarts(trace):
+        raise OutOfStep(f"its neurons would run {own} steps of their own on each step of the data")
     if own and own != steps and not (own % steps == 0 and given):
-        hint = f"; if that is meant, give --layout {layout}" * (
-            own % steps == 0 and layout in ("step", "time-first", "batch-first")
-        )
-        raise Misfit(f"its neurons would run {own} steps on a sample of {steps}{hint}")
+        several = own % steps == 0 and layout in ("step", "time-first", "batch-first")
+        cause = f"its neurons would run {own} steps on a sample of {steps}"
+        cause += f"; if that is meant, give --layout {layout}" * several
+        raise OutOfStep(cause) if several and layout == "step" else Misfit(cause)
     if trace.chains and layout == "static" and steps == 1 and not given and single:
         return RUNS
     if own:
@@ -139,10 +154,17 @@ def _counts(fit: Fit) -> list[tuple[str, list[int]]]:
 
 
 def _best(
-    subject: Subject, samples: Samples, layouts: list[str], given: bool, errors: list[Exception]
+    subject: Subject,
+    samples: Samples,
+    layouts: list[str],
+    given: bool,
+    errors: list[Exception],
+    asks: bool = True,
 ) -> Fit | None:
     fits = []
     for layout in layouts:
+        if layout == "static" and any(isinstance(x, OutOfStep) for x in errors) and len(samples.first()) > 1:
+            continue
         try:
             fits.append(_try(subject, samples, layout, given))
         except (Misfit, Refusal) as error:
@@ -152,11 +174,15 @@ def _best(
             return fits[-1]
     if not fits or any(isinstance(error, Refusal) for error in errors):
         return None
-    if len(fits) > 1 and any(firing_sites(fit.trace) and _counts(fit) != _counts(fits[0]) for fit in fits):
+    if (
+        asks
+        and len(fits) > 1
+        and any(firing_sites(fit.trace) and _counts(fit) != _counts(fits[0]) for fit in fits)
+    ):
         options = " or ".join(fit.layout for fit in fits if fit.layout != "folded")
         raise UserError(f"How the model takes time is not clear from a run. Say it with --layout {options}.")
     order = ["static", "step"] if samples.form in ("still", "repeated") else ["step", "folded"]
-    return max(fits, key=lambda fit: (fit.score, *(fit.layout == layout for layout in order)))
+    return max(fits, key=lambda fit: (fit.score, *(fit.layout == x and fit.score == RUNS for x in order)))
 
 
 def find(subject: Subject, samples: Samples, layout: str | None) -> Fit:
@@ -177,6 +203,19 @@ def find(subject: Subject, samples: Samples, layout: str | None) -> Fit:
             if isinstance(error, Refusal):
                 raise error
         raise _refusal(samples, errors, layout)
+    if layout and layout != "static" and fit.score != STATEFUL and firing_sites(fit.trace):
+        other = _best(
+            subject,
+            fit.samples,
+            [x for x in ("time-first", "batch-first", "step") if x != layout],
+            False,
+            [],
+            False,
+        )
+        if other and other.score == STATEFUL:
+            raise UserError(
+                f"With --layout {layout}, the neurons would keep no state. The model {WORDS[other.layout]}."
+            )
     if fit.trace.chains and fit.layout == "static" and fit.score == RUNS:
         raise UserError(
             f"The model takes one step at a time, and {samples.name} holds still images. "
@@ -193,11 +232,12 @@ def _refusal(samples: Samples, errors: list[Exception], layout: str | None) -> U
     for hint in ("cuda", "cupy", "triton"):
         if cause := next((x for x in causes if hint in x.lower()), None):
             return UserError(f"The model needs a GPU: {cause}. Remove .cuda() and backend= from its code.")
-    ranked = sorted(
-        causes, key=lambda cause: (" would run " not in cause or " run 1 " in cause, " fails " not in cause)
-    )
-    shape = f"[{'T, ' * (samples.form != 'still')}{', '.join(map(str, samples.shape))}]"
+    ranked = [str(error) for error in errors if isinstance(error, OutOfStep)]
+    ranked += sorted(causes, key=lambda x: (" would run " not in x or " run 1 " in x, " fails " not in x))
+    shape = f"[{', '.join(['T'] * (samples.form != 'still') + [*map(str, samples.shape)])}]"
     way_out = "Check --layout." if layout else "Check the data's shape, and --steps."
-    if samples.form in ("still", "array") and not layout:
-        way_out = "Check the data's shape; still images need --encode and --steps."
+    if samples.form in ("still", "array"):
+        way_out = (
+            f"Check {'--layout and ' * bool(layout)}the data's shape; still images need --encode and --steps."
+        )
     return UserError(f"The model cannot take samples of {shape} from {samples.name}: {ranked[0]}. {way_out}")
