@@ -44,8 +44,9 @@ _DENDRITE = 2**15  # Loihi sums a step's input to a neuron in 16 bits
 
 def _job(model: Model, samples: Samples, seed: int) -> running.Job:
     """A trace of one or two steps shows too little of time, so it is drawn out as for ragged samples."""
-    short = samples.form in ("steps", "array") and len(samples.first()) < 3
-    job = model.job(replace(samples, ragged=samples.ragged or short), seed)
+    job = model.job(samples, seed)
+    if job.layout not in ("", "static") and samples.form in ("steps", "array") and len(samples.first()) < 3:
+        job = model.job(replace(samples, ragged=True), seed)
     if job.graph is None:
         raise UserError(
             f"{model.name} cannot be exported, because of: {job.reason}. Use layers that the simulator runs."

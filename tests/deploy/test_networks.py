@@ -249,3 +249,27 @@ def test_nmnist_in_lava(tmp_path, nmnist):
     path, x, y, _ = nmnist
     report = spikewatt.export(path, tmp_path / "net", "lava", (x[::10, 20:50], y[::10]), limit=10).report
     assert (report["samples"], report["same_class"]) == (10, 10) and report["layers"][-1]["spikes"]
+
+
+@pytest.mark.parametrize("with_data", [True, False])
+def test_a_model_that_repeats_a_still_image(tmp_path, with_data):
+    def forward(self, x):
+        current = self.fc(x.flatten(1))
+        return self.out(sum(self.a(current) for _ in range(4)))
+
+    net, x = written(forward), spikes(3, 1, 2, 5)
+    spikewatt.export(
+        net, tmp_path / "a.onnx", data=x if with_data else None, shape=None if with_data else (1, 2, 5)
+    )
+    assert np.array_equal(
+        in_onnx(tmp_path / "a.onnx", np.stack([x] * 4, 1)), net(torch.from_numpy(x)).detach().numpy()
+    )
+    assert rows(spikewatt.profile(tmp_path / "a.onnx", x, encode="direct", steps=4)) == rows(
+        spikewatt.profile(net, x)
+    )
+
+
+def test_one_step_of_data_still_exports_the_feedback(tmp_path):
+    net, x = written(known.feedback), spikes(2, 8, 10)
+    spikewatt.export(net, tmp_path / "a.onnx", data=x[:, :1])
+    assert np.array_equal(in_onnx(tmp_path / "a.onnx", x), net(known.time_first(x)).detach().numpy())
