@@ -146,6 +146,11 @@ class Nir:
             case n.Conv():
                 return self._add(name, self._convolution(node, given), reads)
             case n.Reshape() if len(shape) == 1 or self._only_flattened(name):
+                source = self._plain.nodes[node.inputs[0]]
+                if len(given) == 1 or (
+                    isinstance(source, n.Pool) and len(source.windows) == 1
+                ):  # flat in NIR
+                    return reads
                 return self._add(name, nir.Flatten({"input": np.array(given)}, 0, -1), reads)
             case n.Affine() | n.OneToOne() if not np.any(getattr(node, "shift", 0)):
                 scale = node.scale if isinstance(node, n.Affine) else node.weight

@@ -273,3 +273,10 @@ def test_one_step_of_data_still_exports_the_feedback(tmp_path):
     net, x = written(known.feedback), spikes(2, 8, 10)
     spikewatt.export(net, tmp_path / "a.onnx", data=x[:, :1])
     assert np.array_equal(in_onnx(tmp_path / "a.onnx", x), net(known.time_first(x)).detach().numpy())
+
+
+def test_pooling_groups_and_voting_in_nir(tmp_path):
+    net, x = pooled(), spikes(3, 8, 2, 8, 9, rate=0.5)
+    assert differing(spikewatt.export(net, tmp_path / "a.nir", "nir", x)) == 0
+    found = spikewatt.profile(tmp_path / "a.nir", x).counts[0].predictions
+    assert found.tolist() == stepped(net, x).sum(0).argmax(1).tolist()

@@ -30,7 +30,7 @@ class Misfit(Exception):
 
 
 class OutOfStep(Misfit):
-    """It runs on single steps of the data, but its neurons do not follow them. So the data is no still image."""
+    """It runs on single steps of the data, but its neurons do not follow those steps."""
 
 
 @dataclass(frozen=True)
