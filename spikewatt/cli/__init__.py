@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 import warnings
 
@@ -30,6 +31,7 @@ def _run(app: typer.Typer, name: str) -> None:
     arguments = sys.argv[1:] or ["--help"]
     debug = "--debug" in arguments
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and ours need the cores
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that drafts and child processes are cleared
     if not debug:
         warnings.simplefilter("ignore")
         logging.disable(logging.WARNING)
