@@ -165,6 +165,12 @@ def _neuron(node: n.Neuron, p: dict[str, np.ndarray], given: Sum) -> tuple[int, 
     return traits, p | {"leak": p["leak"] + p["gain"] * given.bias}
 
 
+def _rests(p: dict[str, Any]) -> bool:
+    """No leak, no bias, and a reset that always lands below the threshold."""
+    still = np.all(p["decay"] == 1) and not np.any(p["leak"]) and not np.any(p["keep"])
+    return bool(still and np.all(p["offset"] < p["threshold"]))
+
+
 def parameters(node: n.Node | None, shape: n.Shape, given: Sum) -> dict[str, Any]:
     """A LAYER's traits and parameters. Without a neuron or a ReLU, it passes the sum on as it is."""
     grid = given.grid
@@ -191,6 +197,7 @@ def parameters(node: n.Node | None, shape: n.Shape, given: Sum) -> dict[str, Any
     varies = rows * columns > 1
     return {
         "traits": traits | k.VARIES * varies,
+        "rests": traits == k.STATE and not given.addends and _rests(values),
         "parameters": table.reshape(len(used), -1, LANES, rows, columns).transpose(3, 4, 1, 0, 2),
         "parameter_stride": len(used) * grid.padded * varies,
     }

@@ -110,3 +110,19 @@ def test_a_long_sample_runs_in_chunks_with_its_state_carried(small, monkeypatch)
     whole = spikewatt.profile(net, x).report
     monkeypatch.setattr(machine, "CHUNK_STEPS", 4)
     assert spikewatt.profile(net, x, executor="events").report == whole
+
+
+@pytest.mark.parametrize("rows", [9, 70])
+def test_rows_of_neurons_with_no_input_rest(rows):
+    layers = (
+        nn.Conv2d(2, 20, 3, 2, 1, bias=False),
+        neuron.IFNode(),
+        nn.Conv2d(20, 3, 3, bias=False),
+        neuron.IFNode(v_reset=-0.5),
+    )
+    net, x = on_grid(nn.Sequential(*layers), 2), spikes(3, 30, 2, rows, 7, rate=0.01)
+    result = on_both(net, x)
+    expected = hooked_count(
+        net, lambda: [net(step) for step in torch.from_numpy(x).transpose(0, 1)], neuron.BaseNode
+    )
+    assert graded(result) == expected and expected["3"] > 0

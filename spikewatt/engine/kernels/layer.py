@@ -19,7 +19,7 @@ from spikewatt.engine.kernels.structs import (
     kernel,
     shifted,
 )
-from spikewatt.engine.kernels.synapses import FEED, add_feed, add_plane
+from spikewatt.engine.kernels.synapses import FEED, ROW_BITS, add_feed, add_plane
 
 ADDEND = Struct(dense=FLOATS, masks=MASKS, per_step=INT, per_row=INT, per_column=INT, bits=INT)
 LAYER = Struct(
@@ -34,6 +34,7 @@ LAYER = Struct(
     sums=FLOATS,  # with room on both sides for taps that land outside
     sums_row=INT,
     band=INT,  # rows at a time: one, or all of a small plane
+    rests=INT,  # whether a neuron with no input stays as it is, and silent
     traits=INT,
     parameters=FLOATS,
     parameter_stride=INT,  # between columns; 0 where a channel's neurons are all alike
@@ -73,13 +74,22 @@ def layer(address: int, clock: Clock) -> None:
         channel = block * width
         for top in range(0, rows, band):
             for t in range(clock.first, clock.last):
+                touched = 0 if op.rests and clock.base + t else -1
                 for index in range(op.feed_count):
                     feed = _feed(op.feeds, index)
-                    if band == 1 or not add_plane(feed, op.sums, block, t, op.sums_row):
+                    reached = -1 if band == 1 else add_plane(feed, op.sums, block, t, op.sums_row)
+                    touched |= reached
+                    if reached < 0:
                         for y in range(band):
                             add_feed(feed, shifted(op.sums, y * op.sums_row), block, top + y, t)
                 spikes = 0
                 for y in range(top, top + band):
+                    masks = shifted(op.masks, (t * rows + y) * op.mask_row + channel // LANES)
+                    if not touched >> (y & ROW_BITS) & 1:
+                        for vector in range(width // LANES):
+                            for x in range(columns):
+                                masks[x * op.mask_stride + vector] = 0
+                        continue
                     sums = shifted(op.sums, (y - top) * op.sums_row)
                     for addend in range(op.addend_count):
                         _add(_addend(op.addends, addend), sums, channel, y, t, columns, width)
@@ -89,6 +99,5 @@ def layer(address: int, clock: Clock) -> None:
                     if op.traits & STATE and clock.base + t == 0:
                         start(op, own, v, i)
                     out = shifted(op.out, (t * rows + y) * columns * channels + channel)
-                    masks = shifted(op.masks, (t * rows + y) * op.mask_row + channel // LANES)
                     spikes += sweep(op, sums, own, v, i, out, masks)
                 op.spikes[t * op.stride] += spikes

@@ -10,6 +10,7 @@ from typing import Any
 from spikewatt.engine.kernels.lanes import LANES, fma, load, registers, splat, store
 from spikewatt.engine.kernels.structs import FLOATS, INT, INTS, LONGS, Struct, inlined, kernel, shifted
 
+ROW_BITS = 31  # rows that lie 32 apart share a bit
 FEED = Struct(
     starts=LONGS,
     codes=INTS,
@@ -106,14 +107,14 @@ def _add_busy(feed: Any, sums: Any, weights: Any, first: int, last: int) -> None
 
 
 @inlined
-def _scatter_plane(feed: Any, sums: Any, weights: Any, starts: Any, sums_row: int, run: int) -> None:
+def _scatter_plane(feed: Any, sums: Any, weights: Any, starts: Any, sums_row: int, run: int) -> int:
     codes, values, marks, shift = (
         shifted(feed.codes, starts[0]),
         shifted(feed.values, starts[0]),
         feed.marks,
         feed.shift,
     )
-    count, columns, row = starts[feed.rows] - starts[0], feed.columns, 0
+    count, columns, row, touched = starts[feed.rows] - starts[0], feed.columns, 0, 0
     for later in range(feed.rows):  # of the rows that start at an event, the last is its own
         marks[starts[later] - starts[0]] = later
     marks[count] = 0
@@ -124,23 +125,23 @@ def _scatter_plane(feed: Any, sums: Any, weights: Any, starts: Any, sums_row: in
         for landing in range(row * feed.landing_count, (row + 1) * feed.landing_count):
             target = shifted(sums, feed.landings[2 * landing] * sums_row + column[0])
             source = shifted(first, feed.landings[2 * landing + 1])
+            touched |= 1 << (feed.landings[2 * landing] & ROW_BITS)
             for vector in range(run // LANES):
                 at = vector * LANES
                 store(target, at, fma(load(source, at), value, load(target, at)))
+    return touched
 
 
 @inlined
-def add_plane(feed: Any, sums: Any, block: int, t: int, sums_row: int) -> bool:
-    """Add step t's input to all rows of `sums`, if it is quiet enough."""
+def add_plane(feed: Any, sums: Any, block: int, t: int, sums_row: int) -> int:
+    """Add step t's input to all rows of `sums`, and give a bit for each row touched; -1 if it is too busy."""
     starts = shifted(feed.starts, t * feed.rows)
     if starts[feed.rows] - starts[0] >= feed.quiet:
-        return False
+        return -1
     weights = shifted(feed.weights, block * feed.kernel_rows * feed.kernel_row_size)
     if feed.run == 3 * LANES:
-        _scatter_plane(feed, sums, weights, starts, sums_row, 3 * LANES)
-    else:
-        _scatter_plane(feed, sums, weights, starts, sums_row, feed.run)
-    return True
+        return _scatter_plane(feed, sums, weights, starts, sums_row, 3 * LANES)
+    return _scatter_plane(feed, sums, weights, starts, sums_row, feed.run)
 
 
 @inlined
