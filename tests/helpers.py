@@ -1,5 +1,7 @@
 """Small networks, and a count that shares no code with the product."""
 
+import subprocess
+import sys
 from collections import Counter
 
 import numpy as np
@@ -125,3 +127,9 @@ def hooked_count(net, run, neurons=()):
 
 def graded(result):
     return {name: row["graded_ops"] if row["reads"] else row["spikes"] for name, row in rows(result).items()}
+
+
+def run_listing_imports(*arguments):
+    """Runs `spikewatt ...` in a new process, whose stderr names every module that it imports."""
+    command = [sys.executable, "-X", "importtime", "-m", "spikewatt", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=True)

@@ -6,14 +6,12 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 from spikewatt.cli import options as o
 from spikewatt.errors import UserError, choice
 
 
 def command(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model file, or 'example-snn'.")],
+    model: o.Model,
     to: Annotated[str, o.option("Options", "onnx, lava or nir.", "TARGET")],
     out: Annotated[Path, o.option("Options", "The file; for Lava, the folder.", "PATH")],
     streaming: Annotated[

@@ -5,14 +5,12 @@ import json
 import sys
 from typing import Annotated, Any
 
-import typer
-
 from spikewatt.cli import options as o
 from spikewatt.errors import choice
 
 
 def command(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model file, or 'example-snn'.")],
+    model: o.Model,
     hw: Annotated[
         o.Words, o.option("Options", "Profiles to print beside it. Default: the GPU's own.", "NAME")
     ] = None,

@@ -19,6 +19,7 @@ Text = str | None
 Whole = int | None
 Real = float | None
 
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model file, or 'example-snn'.")]
 Hw = Annotated[
     Words, option("Options", "A profile, a YAML file or 'all'; repeat it for more. Default: loihi2.", "NAME")
 ]

@@ -1,8 +1,6 @@
 import csv
 import io
 import json
-import subprocess
-import sys
 from collections import OrderedDict
 
 import numpy as np
@@ -12,7 +10,7 @@ from torch import nn
 
 import spikewatt
 from spikewatt.models.builtin import EXAMPLES
-from tests.helpers import half
+from tests.helpers import half, run_listing_imports
 
 DENSITIES = "0.0425,0.0465,0.0658,0.1053,0.2045,0.3313"
 
@@ -92,18 +90,7 @@ def test_saved_counts_are_priced_again_without_torch(cli, tmp_path):
         "--save-counts",
         tmp_path / "a.counts",
     )
-    command = [
-        sys.executable,
-        "-X",
-        "importtime",
-        "-m",
-        "spikewatt",
-        "profile",
-        tmp_path / "a.counts",
-        "--hw",
-        "all",
-    ]
-    done = subprocess.run([*command, "--format", "json"], capture_output=True, text=True, check=True)
+    done = run_listing_imports("profile", tmp_path / "a.counts", "--hw", "all", "--format", "json")
     assert done.stdout == direct and " torch\n" not in done.stderr and " numba\n" not in done.stderr
     (tmp_path / "cut.counts").write_bytes((tmp_path / "a.counts").read_bytes()[:3000])
     assert "damaged" in cli.refuses("profile", tmp_path / "cut.counts")

@@ -1,10 +1,8 @@
-import subprocess
-import sys
-
 import pytest
 
 from spikewatt import UserError
 from spikewatt.hwconfigs import catalog, units
+from tests.helpers import run_listing_imports
 
 OWN = """format: 1
 model: cores
@@ -103,8 +101,6 @@ def test_the_hw_command(cli, tmp_path):
 
 @pytest.mark.parametrize("arguments", [["hw"], ["--help"], ["profile", "--help"]])
 def test_light_commands_load_nothing_heavy(arguments):
-    done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "spikewatt", *arguments], capture_output=True, text=True
-    )
+    done = run_listing_imports(*arguments)
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "typer" in loaded and not loaded & {"torch", "numba", "numpy"}

@@ -1,8 +1,6 @@
 """Networks that other people trained, against their own references."""
 
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -16,7 +14,7 @@ from spikewatt.data.sparse import dense
 from spikewatt.engine.simulator import Simulator
 from spikewatt.graph.network import Graph
 from spikewatt.importers.opening import ModelOptions, open_model
-from tests.helpers import graded, hooked_count, rows, total
+from tests.helpers import graded, hooked_count, rows, run_listing_imports, total
 from tests.networks import NeuroBenchGesture, StridedGesture
 
 
@@ -37,22 +35,7 @@ def test_the_nir_cnn_on_real_recordings_without_loading_torch(shared):
         "--data",
         str(shared / "nmnist/nmnist_small.zip"),
     ]
-    command = [
-        sys.executable,
-        "-X",
-        "importtime",
-        "-m",
-        "spikewatt",
-        "profile",
-        "--hw",
-        "loihi2",
-        *arguments,
-        "--frame-ms",
-        "1",
-        "--format",
-        "json",
-    ]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    done = run_listing_imports("profile", "--hw", "loihi2", *arguments, "--frame-ms", "1", "--format", "json")
     model = json.loads(done.stdout)["models"][0]
     assert model["samples"] == 100 and model["accuracy"] >= 0.98 and " torch\n" not in done.stderr
     found = [row["spikes"] / 100 for row in model["layers"] if row["kind"] == "if"]
