@@ -1,6 +1,5 @@
 """`spikewatt.profile` and `spikewatt.export`, and their results."""
 
-import json
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -9,14 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from spikewatt import counts_file
+from spikewatt.cluster import workers
 from spikewatt.counts import Counts
 from spikewatt.errors import UserError
-from spikewatt.files import atomic
+from spikewatt.files import write
 from spikewatt.hwconfigs import catalog
-from spikewatt.models.builtin import EXAMPLES
+from spikewatt.models import builtin
 from spikewatt.profilers import on_paper, report
 from spikewatt.profilers.pricing import ChipOptions
-from spikewatt.render import blocks, export_page, formats
+from spikewatt.render import export_page, formats
 
 if TYPE_CHECKING:
     from spikewatt.studies.profiling import Progress
@@ -38,9 +38,7 @@ class Result:
 
     def save(self, path: str | os.PathLike[str], form: str | None = None) -> None:
         """Without `form`, the file's suffix chooses it."""
-        text = self.format(form or formats.SUFFIXES.get(Path(path).suffix.lower(), "table"))
-        with atomic(Path(path)) as draft:
-            draft.write_text(text, encoding="utf-8")
+        write(Path(path), self.format(form or formats.SUFFIXES.get(Path(path).suffix.lower(), "table")))
 
     def save_counts(self, path: str | os.PathLike[str]) -> None:
         """`profile` takes the file in place of a model, and prices it again without running anything."""
@@ -97,6 +95,7 @@ def profile(
     real_time: bool = False,
     duration_ms: float | None = None,
     threads: int | None = None,
+    cluster: str | None = None,
     progress: "Progress | None" = None,
 ) -> Result:
     """Count what one model or a list of them does on `data`, and price it on `hw`.
@@ -105,19 +104,11 @@ def profile(
     an array of [N, T, ...], a pair of that and labels, a Dataset, a DataLoader, a path or a data set's name.
     The other arguments are the command's options. Bad input raises `spikewatt.UserError`.
     """
-    profiles = catalog.load([hw] if isinstance(hw, str | os.PathLike) else hw)
-    chip = ChipOptions(cores, batch, real_time, duration_ms)
-    models = list(model) if isinstance(model, list | tuple) else [model]
-    models = [
-        x for own in models for x in (EXAMPLES if own == "example" and not Path(own).exists() else [own])
-    ]
-    archs = list(arch) if isinstance(arch, list | tuple) else [arch]
-    if not models or len(archs) not in (1, len(models)):
-        raise UserError(
-            f"There are {len(models)} models and {len(archs)} --arch. Give it once, or once for each."
-        )
-    if threads is not None and threads < 1:
-        raise UserError(f"--threads is {threads}. Give a number from 1 up.")
+    given = locals()
+    profiles, chip = catalog.load(hw), ChipOptions(cores, batch, real_time, duration_ms)
+    models = builtin.expanded(model if isinstance(model, list | tuple) else [model])
+    if not models:
+        raise UserError("There is no model. Give one, or 'example'.")
     if density is not None and data is not None:
         raise UserError("--density stands in for data. Give one of the two.")
 
@@ -125,22 +116,16 @@ def profile(
     if all(saved) and (data is not None or density is not None or limit or steps or frame_ms or bits):
         raise UserError("Saved counts are priced as they are. Leave out the data options, or give the model.")
     if not all(saved):
-        from spikewatt.data.samples import DataOptions
-        from spikewatt.importers.opening import ModelOptions, open_model
+        from spikewatt.importers import opening
         from spikewatt.studies import profiling
 
-        classes = [neuron] if isinstance(neuron, str | type) else neuron
-        names = [own if isinstance(own, str) else own.__name__ for own in classes]
-        options = DataOptions(split, limit, seed, steps, frame_ms, bin, encode, input, sensor)
-        common = ModelOptions(
-            None, arch_args or {}, trust, layout, readout, names, dt, executor, fire_on_ties, bits
-        )
-        opened = {
-            at: open_model(own, replace(common, arch=archs[at % len(archs)]))
-            for at, own in enumerate(models)
-            if not saved[at]
-        }
-        found = profiling.count(list(opened.values()), data, options, density is not None, threads, progress)
+        for_model, for_data = opening.split_options({key: given[key] for key in opening.OPTIONS})
+        open_at = opening.open_models(models, for_model)
+        opened = {at: open_at(at) for at, own in enumerate(saved) if not own}
+        with workers(threads, cluster) as pool:
+            found = profiling.count(
+                list(opened.values()), data, for_data, density is not None, pool, progress
+            )
         for at, counts in zip(opened, found, strict=True):
             saved[at] = [counts]
     runs = [counts for own in saved for counts in own or ()]
@@ -161,11 +146,7 @@ class Export:
     report: dict[str, Any]
 
     def format(self, form: str = "table") -> str:
-        return (
-            json.dumps(self.report, indent=1) + "\n"
-            if form == "json"
-            else blocks.terminal(export_page.page(self.report))
-        )
+        return formats.table_or_json(self.report, export_page.page, form)
 
     def __repr__(self) -> str:
         return self.format()
@@ -188,25 +169,13 @@ def export(
     It is run on `data`, or on seeded input of one step's `shape`. `options` are those of `profile` for
     models and data.
     """
-    from spikewatt.data.samples import DataOptions
-    from spikewatt.importers.opening import ModelOptions, open_model
+    from spikewatt.importers import opening
     from spikewatt.studies import exporting
 
-    for_data = {key: options.pop(key) for key in DataOptions.__dataclass_fields__ if key in options}
     if model == "example":
         raise UserError("'example' is two models. Give example-snn or example-ann.")
-    opened, profiles = (
-        open_model(model, ModelOptions(**options)),
-        catalog.load([hw] if isinstance(hw, str | os.PathLike) else hw),
+    for_model, for_data = opening.split_options(options)
+    opened, target = opening.open_models([model], for_model)(0), Path(path).expanduser()
+    return Export(
+        exporting.export(opened, target, to, data, for_data, shape, streaming, overwrite, catalog.load(hw))
     )
-    arguments = (
-        Path(path).expanduser(),
-        to,
-        data,
-        DataOptions(**for_data),
-        shape,
-        streaming,
-        overwrite,
-        profiles,
-    )
-    return Export(exporting.export(opened, *arguments))

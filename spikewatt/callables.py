@@ -3,7 +3,9 @@
 import importlib
 import importlib.util
 import re
+import site
 import sys
+import sysconfig
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -21,6 +23,18 @@ def names_code(text: str) -> bool:
 def make_importable(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
+
+
+def own_modules() -> list[ModuleType]:
+    """The loaded modules that are the user's own files, and belong to no installed package."""
+    homes = (*sysconfig.get_paths().values(), site.getusersitepackages(), *site.getsitepackages())
+    files = {
+        name: str(vars(x).get("__file__")) for name, x in list(sys.modules.items()) if type(x) is ModuleType
+    }
+    own = (name for name, file in files.items() if file.endswith(".py") and not file.startswith(homes))
+    return [
+        sys.modules[x] for x in own if x.partition(".")[0] != "spikewatt" and sys.modules[x].__name__ == x
+    ]
 
 
 @cache

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from spikewatt import limits
 from spikewatt.counts import DATA, About, Counts, Layer
 from spikewatt.errors import UserError, blame
-from spikewatt.files import atomic
+from spikewatt.files import atomic, check_format
 
 FORMAT = 1
 _INDEX = "spikewatt-counts.json"
@@ -83,7 +83,6 @@ def load(path: Path) -> list[Counts]:
             f"Bytes in the index of {path}", archive.getinfo(_INDEX).file_size, 64 * limits.TEXT_BYTES
         )
         index = json.loads(archive.read(_INDEX))
-        if index["format"] != FORMAT:
-            raise UserError(f"{path} has format {index['format']}, from a later spikewatt. Upgrade it.")
+        check_format(path, index["format"], FORMAT)
         models = TypeAdapter(list[_Model]).validate_python(index["models"])
         return [_one(archive, number, model) for number, model in enumerate(models)]

@@ -3,7 +3,7 @@
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -40,7 +40,36 @@ def atomic(path: Path) -> Iterator[Path]:
         shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
 
 
+def write(path: Path, content: str | bytes) -> None:
+    with atomic(path) as draft:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def write_new(path: Path, content: bytes) -> None:
+    if path.exists():
+        raise UserError(f"{path} exists already. Give another name.")
+    write(path, content)
+
+
+def check_format(path: Path, found: object, latest: int) -> None:
+    """Every format up to the latest stays readable."""
+    if str(found) not in map(str, range(1, latest + 1)):
+        raise UserError(
+            f"{path} has format {str(found)[:20]}, and this spikewatt reads {latest}. Upgrade spikewatt."
+        )
+
+
 def cache_folder() -> Path:
     from platformdirs import user_cache_path
 
     return Path(os.environ.get("SPIKEWATT_CACHE") or user_cache_path("spikewatt"))
+
+
+def check_targets(targets: list[Path], inputs: Sequence[str]) -> None:
+    """Before the work, so that none of it is lost, and no input is written over."""
+    taken = [Path(name).expanduser().resolve() for name in inputs]
+    for target in targets:
+        if target.is_dir() or target.resolve() in taken:
+            what = "a folder" if target.is_dir() else "in use by this command"
+            raise UserError(f"{target} is {what}. Name another file.")
+        taken.append(target.resolve())

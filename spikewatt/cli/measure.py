@@ -1,61 +1,30 @@
 """`spikewatt measure`"""
 
-import contextlib
-import json
-import sys
 from typing import Annotated, Any
 
 from spikewatt.cli import options as o
 from spikewatt.errors import choice
 
 
+@o.taking(*o.MODEL, *o.DATA, "batch", "device", without=["readout", "fire_on_ties", "bits"])
 def command(
     model: o.Model,
-    hw: Annotated[
-        o.Words, o.option("Options", "Profiles to print beside it. Default: the GPU's own.", "NAME")
-    ] = None,
+    hw: Annotated[o.Words, o.option("Profiles to print beside it. Default: the GPU's own.", "NAME")] = None,
     form: o.TableOrJson = "table",
-    debug: o.Debug = False,
-    arch: o.OneArch = None,
-    arch_arg: o.ArchArg = None,
-    trust: o.Trust = False,
-    layout: o.Layout = None,
-    neuron: o.Neuron = None,
-    dt: o.Dt = None,
-    data: o.Data = None,
-    split: o.Split = "test",
-    limit: o.Limit = None,
-    seed: o.Seed = 0,
-    steps: o.Steps = None,
-    frame_ms: o.FrameMs = None,
-    bin: o.Bin = None,
-    sensor: o.Sensor = None,
-    encode: o.Encode = None,
-    input: o.Input = None,
-    device: Annotated[
-        o.Text, o.option("Run", "cpu or cuda. Default: a GPU, if there is one.", "NAME")
-    ] = None,
-    batch: Annotated[int, o.option("Run", "Default: 1.", "N")] = 1,
-    seconds: Annotated[float, o.option("Run", "To measure for, idle and then busy. Default: 5.", "S")] = 5,
-) -> None:
+    seconds: Annotated[
+        float, o.option("To measure for, idle and then busy. Default: 5.", "S", panel="Run")
+    ] = 5,
+    **options: Any,
+) -> str:
     """Run a model under the machine's own energy meter, beside the estimate."""
-    from spikewatt.data.samples import DataOptions
-    from spikewatt.importers.opening import ModelOptions, open_model
-    from spikewatt.render import blocks, measurement_page
+    from spikewatt.importers import opening
+    from spikewatt.render import formats, measurement_page
     from spikewatt.studies.measuring import measure
 
     choice("--format", form, ("table", "json"))
-    named: dict[str, Any] = {"split": split, "bin": bin, "encode": encode, "input": input}
-    options = DataOptions(
-        limit=limit, seed=seed, steps=steps, frame_ms=frame_ms, sensor=o.sensor(sensor), **named
+    data, device, batch = options.pop("data", None), options.pop("device", None), options.pop("batch", 1)
+    for_model, for_data = opening.split_options(options)
+    result = measure(
+        opening.open_models([model], for_model)(0), data, for_data, hw or (), device, batch, seconds
     )
-    with contextlib.redirect_stdout(sys.stderr):
-        opened = open_model(
-            model, ModelOptions(arch, o.arch_args(arch_arg), trust, layout, "sum", neuron or (), dt)
-        )
-        result = measure(opened, data, options, hw or (), device, batch, seconds)
-    print(
-        json.dumps(result, indent=1)
-        if form == "json"
-        else blocks.terminal(measurement_page.page(result)).rstrip()
-    )
+    return formats.table_or_json(result, measurement_page.page, form)

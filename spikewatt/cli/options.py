@@ -1,68 +1,134 @@
 """Options that commands share, each defined once, and the text forms that they take."""
 
 import ast
+import contextlib
+import functools
+import inspect
 import re
-from collections.abc import Sequence
-from typing import Annotated, Any
+import sys
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, get_args
 
 import typer
 
 from spikewatt.errors import UserError
 
-
-def option(panel: str, text: str, metavar: str | None = None, *names: str) -> Any:
-    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
-
-
 Words = list[str] | None
 Text = str | None
 Whole = int | None
 Real = float | None
+_PANELS = (None, "Options", "Training", "Model", "Data", "Chip", "Run")
 
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model file, or 'example-snn'.")]
-Hw = Annotated[
-    Words, option("Options", "A profile, a YAML file or 'all'; repeat it for more. Default: loihi2.", "NAME")
-]
-TableOrJson = Annotated[str, option("Options", "table (default) or json.", "FORMAT", "--format")]
-Debug = Annotated[bool, option("Options", "Show the traceback of an error.", None, "--debug")]
 
-Arch = Annotated[
+def option(text: str, metavar: str | None = None, *names: str, panel: str = "Options") -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
+
+
+def argument(text: str, metavar: str) -> Any:
+    return typer.Argument(help=text, metavar=metavar, show_default=False)
+
+
+Model = Annotated[str, argument("A model file, or 'example-snn'.", "MODEL")]
+Pairs = Annotated[
     Words,
-    option("Model", "A built-in, FILE.py:callable or module:callable; once, or for each model.", "NAME"),
+    argument("Two models; two for each seed; or a folder from train. Default: the example.", "[MODEL]..."),
 ]
-OneArch = Annotated[Text, option("Model", "A built-in, FILE.py:callable or module:callable.", "NAME")]
-ArchArg = Annotated[Words, option("Model", "An argument for that callable.", "KEY=VALUE")]
-Trust = Annotated[bool, option("Model", "Open pickled code. It runs, so trust the file.", None, "--trust")]
-Layout = Annotated[
-    Text, option("Model", "time-first, batch-first, step or static. Default: read from a run.", "HOW")
-]
-Readout = Annotated[
-    str, option("Model", "The class is the largest sum (default), max or last output.", "HOW")
-]
-Neuron = Annotated[Words, option("Model", "A class of your own whose output is spikes.", "CLASS")]
-Dt = Annotated[Real, option("Model", "The time step of a NIR file that records none.", "SECONDS")]
-FireOnTies = Annotated[
-    bool, option("Model", "Lava-DL: fire on reaching the threshold.", None, "--fire-on-ties")
-]
-Bits = Annotated[Whole, option("Model", "Quantise to Loihi's integers, with weights of 2 to 8 bits.", "N")]
+TableOrJson = Annotated[str, option("table (default) or json.", "FORMAT", "--format")]
 
-Data = Annotated[Text, option("Data", "A file, a folder, a data set's name or FILE.py:callable.", "PATH")]
-Split = Annotated[str, option("Data", "test (default) or train.", "NAME")]
-Limit = Annotated[Whole, option("Data", "Draw this many samples.", "N")]
-Seed = Annotated[int, option("Data", "Seeds whatever is random. Default: 0.", "N")]
-Steps = Annotated[Whole, option("Data", "Frames to bin events into, or steps to show an image for.", "T")]
-FrameMs = Annotated[Real, option("Data", "Bin events into frames of this length.", "MS")]
-Bin = Annotated[Text, option("Data", "Make --steps frames equal in time or in count.", "HOW")]
-Sensor = Annotated[Text, option("Data", "The sensor's size, where a file does not say.", "WxH")]
-Encode = Annotated[Text, option("Data", "direct or rate, for still images.", "HOW")]
-Input = Annotated[Text, option("Data", "spikes or analog, in place of what the data says.", "KIND")]
+# By panel and name: the type, the help and the placeholder. The library holds the defaults.
+_SHARED: dict[str, dict[str, tuple[Any, str, str | None]]] = {
+    "Options": {
+        "hw": (Words, "A profile, a YAML file or 'all'; repeat it for more. Default: loihi2.", "NAME"),
+        "debug": (bool, "Show the traceback of an error.", None),
+    },
+    "Model": {
+        "arch": (Words, "A built-in, FILE.py:callable or module:callable; once, or for each model.", "NAME"),
+        "arch_arg": (Words, "An argument for that callable.", "KEY=VALUE"),
+        "trust": (bool, "Open pickled code. It runs, so trust the file.", None),
+        "layout": (Text, "time-first, batch-first, step or static. Default: read from a run.", "HOW"),
+        "readout": (Text, "The class is the largest sum (default), max or last output.", "HOW"),
+        "neuron": (Words, "A class of your own whose output is spikes.", "CLASS"),
+        "dt": (Real, "The time step of a NIR file that records none.", "SECONDS"),
+        "fire_on_ties": (bool, "Lava-DL: fire on reaching the threshold.", None),
+        "bits": (Whole, "Quantise to Loihi's integers, with weights of 2 to 8 bits.", "N"),
+    },
+    "Data": {
+        "data": (Text, "A file, a folder, a data set's name or FILE.py:callable.", "PATH"),
+        "split": (Text, "test (default) or train.", "NAME"),
+        "limit": (Whole, "Draw this many samples.", "N"),
+        "seed": (Whole, "Seeds whatever is random. Default: 0.", "N"),
+        "steps": (Whole, "Frames to bin events into, or steps to show an image for.", "T"),
+        "frame_ms": (Real, "Bin events into frames of this length.", "MS"),
+        "bin": (Text, "Make --steps frames equal in time or in count.", "HOW"),
+        "sensor": (Text, "The sensor's size, where a file does not say.", "WxH"),
+        "encode": (Text, "direct or rate, for still images.", "HOW"),
+        "input": (Text, "spikes or analog, in place of what the data says.", "KIND"),
+        "density": (Words, "In place of data: a paper's input densities.", "D,D,..."),
+    },
+    "Chip": {
+        "cores": (Whole, "Spread the network over up to this many cores.", "N"),
+        "batch": (Whole, "A GPU's batch size. Default: 1.", "N"),
+        "real_time": (bool, "Pay static power for a recording's length.", None),
+        "duration_ms": (Real, "The same, for samples of this length.", "MS"),
+    },
+    "Run": {
+        "threads": (Whole, "Default: every core.", "N"),
+        "cluster": (Text, "Send the work to this Dask scheduler.", "ADDRESS"),
+        "device": (Text, "cpu or cuda. Default: a GPU, if there is one.", "NAME"),
+        "executor": (Text, "events or torch. Default: events where it can.", "NAME"),
+    },
+}
+MODEL, CHIP = tuple(_SHARED["Model"]), tuple(_SHARED["Chip"])
+DATA = tuple(name for name in _SHARED["Data"] if name != "density")
 
-Threads = Annotated[Whole, option("Run", "Default: every core.", "N")]
+
+def taking(*names: str, without: Sequence[str] = ()) -> Callable[[Callable[..., str]], Callable[..., None]]:
+    """Gives a command these shared options. Those in use reach its `**options` under their Python names.
+
+    It returns its result as text. Whatever is printed meanwhile, as by a user's own code, is no result.
+    """
+
+    def decorate(command: Callable[..., str]) -> Callable[..., None]:
+        shared = {
+            name: inspect.Parameter(
+                name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=False if kind is bool else None,
+                annotation=Annotated[kind, option(text, metavar, f"--{name.replace('_', '-')}", panel=panel)],
+            )
+            for panel, group in _SHARED.items()
+            for name, (kind, text, metavar) in group.items()
+            if name in (*names, "debug") and name not in without
+        }
+
+        @functools.wraps(command)
+        def run(**given: Any) -> None:
+            options = {name: x for name in shared if (x := given.pop(name)) is not None and x is not False}
+            options.pop("debug", None)
+            for name, (keyword, read) in _READERS.items():
+                options |= {keyword: read(options.pop(name))} if name in options else {}
+            with contextlib.redirect_stdout(sys.stderr):
+                text = command(**given, **options)
+            sys.stdout.write(text)
+
+        own = inspect.signature(command).parameters.values()
+        every = [*(x.replace(kind=x.KEYWORD_ONLY) for x in own if x.kind != x.VAR_KEYWORD), *shared.values()]
+        every.sort(key=lambda x: _PANELS.index(get_args(x.annotation)[1].rich_help_panel))
+        run.__signature__ = inspect.Signature(every)  # type: ignore[attr-defined]
+        run.__annotations__ = {x.name: x.annotation for x in every}
+        return run
+
+    return decorate
 
 
-def arch_args(pairs: Sequence[str] | None) -> dict[str, Any]:
+def listed(texts: Sequence[str] | None) -> list[str]:
+    """Words that are given one by one, or with commas between them."""
+    return [word for word in re.split(r"[,;\s]+", " ".join(texts or ())) if word]
+
+
+def _arch_args(pairs: Sequence[str]) -> dict[str, Any]:
     found = {}
-    for pair in pairs or ():
+    for pair in pairs:
         key, equals, text = pair.partition("=")
         if not equals:
             raise UserError(f"--arch-arg is {pair!r}. Write it as KEY=VALUE.")
@@ -75,18 +141,14 @@ def arch_args(pairs: Sequence[str] | None) -> dict[str, Any]:
     return found
 
 
-def sensor(text: str | None) -> tuple[int, int] | None:
-    if text is None:
-        return None
+def _sensor(text: str) -> tuple[int, int]:
     if not (found := re.fullmatch(r"\s*([1-9]\d*)\s*[xX×]\s*([1-9]\d*)\s*", text)):
         raise UserError(f"--sensor is {text!r}. Write it as WIDTHxHEIGHT, such as 346x260.")
     return int(found[1]), int(found[2])
 
 
-def densities(texts: Sequence[str] | None) -> list[float] | dict[str, float] | None:
-    if not texts:
-        return None
-    items = [item.rpartition("=") for item in re.split(r"[,;\s]+", " ".join(texts)) if item]
+def _densities(texts: Sequence[str]) -> list[float] | dict[str, float]:
+    items = [item.rpartition("=") for item in listed(texts)]
     try:
         values = [float(text.removesuffix("%")) / (100 if text.endswith("%") else 1) for *_, text in items]
     except ValueError:
@@ -98,3 +160,10 @@ def densities(texts: Sequence[str] | None) -> list[float] | dict[str, float] | N
         if any(name for name, *_ in items)
         else values
     )
+
+
+_READERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "arch_arg": ("arch_args", _arch_args),
+    "sensor": ("sensor", _sensor),
+    "density": ("density", _densities),
+}

@@ -1,38 +1,38 @@
 """`spikewatt train`"""
 
-import sys
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from spikewatt.cli import options as o
-from spikewatt.errors import UserError
+from spikewatt.cli import progress
+
+_own = partial(o.option, panel="Training")
 
 
+@o.taking(*o.DATA, "threads", "device", without=["split", "input"])
 def command(
-    out: Annotated[
-        Path, o.option("Options", "The folder for snn.pt and ann.pt. Default: runs/pair.", "PATH")
-    ] = Path("runs/pair"),
-    channels: Annotated[int, o.option("Options", "The networks' width. Default: 16.", "N")] = 16,
-    epochs: Annotated[int, o.option("Options", "Default: 64.", "N")] = 64,
-    debug: o.Debug = False,
-    data: o.Data = None,
-    limit: o.Limit = None,
-    seed: o.Seed = 0,
-    steps: o.Steps = None,
-    frame_ms: o.FrameMs = None,
-    bin: o.Bin = None,
-) -> None:
-    """Train the gesture SNN and its ReLU twin; by default on the simulated gestures."""
-    from spikewatt.data import simulated
+    out: Annotated[Path, o.option("The run's folder. Default: runs/pair.", "PATH")] = Path("runs/pair"),
+    config: Annotated[Path | None, o.option("The training options, as YAML.", "FILE.yaml")] = None,
+    seeds: Annotated[o.Words, _own("Train a pair with each, in a folder of its own.", "N,N,...")] = None,
+    channels: Annotated[o.Whole, _own("Default: 128, or 16 on the simulated gestures.", "N")] = None,
+    blocks: Annotated[o.Whole, _own("Convolution blocks. Default: 5, or fewer under 64 pixels.", "N")] = None,
+    tau: Annotated[o.Real, _own("The neurons' time constant. Default: 2.", "STEPS")] = None,
+    epochs: Annotated[o.Whole, _own("Default: 64.", "N")] = None,
+    batch: Annotated[o.Whole, _own("Default: 16.", "N")] = None,
+    learning_rate: Annotated[o.Real, _own("Default: 0.001.", "RATE")] = None,
+    validation: Annotated[o.Real, _own("Hold this out, and keep the best epoch on it.", "SHARE")] = None,
+    **options: Any,
+) -> str:
+    """Train the gesture SNN and its ReLU twin. Run it again to resume."""
+    given = locals() | {"seeds": o.listed(seeds) or None}
+    from spikewatt import configs
     from spikewatt.data.samples import DataOptions
-    from spikewatt.studies.training import train_pair
+    from spikewatt.studies import training
 
-    if min(channels, epochs) < 1:
-        raise UserError("--channels and --epochs start at 1.")
-    how: Any = bin
-    options = DataOptions("train", limit, seed, steps, frame_ms, how)
-    paths = train_pair(
-        data or simulated.NAME, options, out, channels, epochs, partial(print, file=sys.stderr)
+    recipe = configs.overridden(
+        training.recipe(config), {key: given[key] for key in training.Recipe.model_fields}
     )
-    print(*paths, sep="\n")
+    data, device, threads = (options.pop(key, None) for key in ("data", "device", "threads"))
+    paths = training.train(data, DataOptions("train", **options), recipe, out, device, threads, progress.note)
+    return "".join(f"{path}\n" for path in paths)

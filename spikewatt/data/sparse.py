@@ -1,7 +1,8 @@
 """One sample as lists of its non-zero values."""
 
+import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,6 +60,7 @@ class Sparse:
         else:
             places, inverse = np.unique(places, return_inverse=True)
             values = np.bincount(inverse, self.values)
+            places, values = places[values != 0], values[values != 0]
         starts = np.searchsorted(places, np.arange(len(self) + 1) * size)
         return Sparse(
             self.shape, starts, (places % size).astype(np.int32), values.astype(np.float32), self.seconds
@@ -74,3 +76,14 @@ def dense(frames: Frames) -> np.ndarray:
     array = np.zeros((len(frames), *frames.shape), np.float32)
     np.add.at(array.reshape(-1), frames.places(), frames.values.astype(np.float32, copy=False))
     return array
+
+
+def digest(samples: Iterable[Frames]) -> str:
+    """A short name for the values of some samples, whatever their form."""
+    found = hashlib.sha256()
+    for frames in samples:
+        own = Sparse.of(frames).merged()
+        found.update(
+            own.places().astype("<i8").tobytes() + own.values.astype("<f4").tobytes() + b"%d" % len(own)
+        )
+    return found.hexdigest()[:12]

@@ -1,28 +1,29 @@
-"""Streams samples through an executor, on several threads."""
+"""Streams samples through an executor, on several threads or on a cluster."""
 
 import contextlib
 import itertools
 import math
-import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from spikewatt.cluster import Workers
 from spikewatt.counts import About, Counts, Layer
-from spikewatt.data.samples import Pending, Samples
-from spikewatt.data.sparse import Frames
+from spikewatt.data.samples import Samples
+from spikewatt.data.sparse import Frames, Sparse
 from spikewatt.engine.kernels import edges
 from spikewatt.engine.simulator import Ran, Simulator
 from spikewatt.errors import UserError
 from spikewatt.graph.folding import without_readout
 from spikewatt.graph.network import Graph
 
-_TURN_S, _TURN_SAMPLES = 0.004, 64  # a thread takes this much work at a time
+_TURN_S, _REMOTE_TURN_S, _TURN_SAMPLES = 0.004, 0.5, 64  # a thread takes this much work at a time
+Change = Callable[[int, Frames], Frames]  # of the sample at an index
 
 
 class Executor(Protocol):
@@ -32,6 +33,9 @@ class Executor(Protocol):
     layers: list[Layer]
 
     def run_all(self, samples: Iterable[Frames]) -> Iterable[Ran]: ...
+
+    def recipe(self) -> tuple[Any, ...]:
+        """A function and its arguments, which make the same executor on another machine."""
 
 
 @dataclass(frozen=True)
@@ -55,72 +59,110 @@ class Job:
         return cls(Simulator(steps), samples, notes, graph=graph, readout=how and how.replace("mean", "sum"))
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+class _Done(NamedTuple):
+    table: np.ndarray
+    answers: np.ndarray  # after each step
+    scores: np.ndarray  # after the last; a sum is divided by the steps
+    seconds: float  # of the recording, or 0
 
 
-class _Run:
-    def __init__(self, job: Job, readout: str, done: Callable[[int], None]) -> None:
-        self.job, self.readout, self.done = job, edges.READOUTS.index(job.readout or readout), done
-        self.counts, self.waiting = Counts(job.executor.layers, len(job.samples)), enumerate(job.samples)
-        self.reading, self.writing, self.stop = threading.Lock(), threading.Lock(), threading.Event()
-        self.spiking = [layer.name for layer in job.executor.layers if layer.reads == "spikes"]
-        self.fractions = [self.counts.columns[name, "fractions"] for name in self.spiking]
+def _simulate(
+    executor: Executor, readout: int, change: Change | None, samples: Iterable[tuple[int, Frames]]
+) -> list[_Done]:
+    seconds = []
 
-    def _turn(self, taken: Sequence[tuple[int, Pending]]) -> None:
-        samples, first, tables, answers, seconds = self.job.samples, taken[0][0], [], [], []
+    def given(index: int, frames: Frames) -> Frames:
+        seconds.append(getattr(frames, "seconds", 0))
+        return change(index, frames) if change else frames
 
-        def read(pending: Pending) -> Frames:
-            frames = pending()
-            seconds.append(len(frames) * (samples.frame_s or 0) or getattr(frames, "seconds", 0))
-            return frames
+    found = [
+        (table, *edges.answers(out.starts, out.cells, out.values, math.prod(out.shape), readout))
+        for out, table in executor.run_all(itertools.starmap(given, samples))
+    ]
+    return [_Done(*own, length) for own, length in zip(found, seconds, strict=True)]
 
-        for out, table in self.job.executor.run_all(read(pending) for _, pending in taken):
-            tables.append(table)
-            answers.append(
-                edges.answers(out.starts, out.cells, out.values, math.prod(out.shape), self.readout)
+
+def _in_turn(lock: Any, executor: Executor, *arguments: Any) -> list[_Done]:
+    """A worker's threads share its executor."""
+    with contextlib.nullcontext() if executor.parallel else lock:
+        return _simulate(executor, *arguments)
+
+
+def _lock() -> Any:
+    return threading.Lock()
+
+
+def _compact(frames: Frames) -> Frames:
+    """For the way to a worker. Only the engine's speed depends on the form."""
+    return (
+        Sparse.of(frames)
+        if isinstance(frames, np.ndarray) and frames.size > 16 * np.count_nonzero(frames)
+        else frames
+    )
+
+
+class Runner:
+    """Runs a job, as often as needed."""
+
+    def __init__(self, job: Job, readout: str = "sum", pool: Workers | None = None) -> None:
+        self.job, self.pool = job, pool or Workers()
+        code = edges.READOUTS.index(job.readout or readout)
+        self._simulate: Callable[..., list[_Done]] = partial(_simulate, job.executor, code)
+        if self.pool.remote:
+            shared = self.pool.share(_lock), self.pool.share(*job.executor.recipe())
+            self._simulate = lambda change, samples: self.pool.call(
+                _in_turn, *shared, code, change, [(index, _compact(x)) for index, x in samples]
             )
-        with self.writing:
-            broken = self.counts.record(first, tables, answers)[:, self.fractions]
-            self.counts.seconds[first : first + len(taken)] = seconds
-            if not first:
-                self.counts.about = About(classes=math.prod(out.shape))
-            self.done(len(taken))
-        if broken.any():
-            sample, layer = np.argwhere(broken)[0]
-            raise UserError(
-                f"Layer {self.spiking[layer]!r} is given spikes that are no whole numbers from 0 up, in "
-                f"sample {samples.indices[first + sample]}. Use --input analog for such data."
-            )
 
-    def work(self) -> None:
-        size = batch = self.job.executor.batch
-        try:
-            while not self.stop.is_set():
+    def run(
+        self,
+        samples: Samples | None = None,
+        change: Change | None = None,
+        done: Callable[[int], None] = lambda _: None,
+        scores: dict[int, np.ndarray] | None = None,
+    ) -> Counts:
+        """`done` is told of samples as they finish, and `scores` is filled in by their place."""
+        executor, given = self.job.executor, samples or self.job.samples
+        counts, waiting = Counts(executor.layers, len(given)), enumerate(given)
+        reading, writing = threading.Lock(), threading.Lock()
+        if given.labels is not None:
+            counts.labels = given.labels[list(given.indices)]
+
+        def work(stop: threading.Event) -> None:
+            size, turn = executor.batch, _REMOTE_TURN_S if self.pool.remote else _TURN_S
+            while not stop.is_set():
                 start = time.perf_counter()
-                with self.reading:
-                    taken = list(itertools.islice(self.waiting, size))
+                with reading:
+                    taken = list(itertools.islice(waiting, size))
                 if not taken:
                     return
-                self._turn(taken)
-                fitting = size * _TURN_S / (time.perf_counter() - start)
-                size = batch if batch > 1 else int(min(max(fitting, 1), 2 * size, _TURN_SAMPLES))
-        except BaseException:
-            self.stop.set()
-            raise
+                found = self._simulate(change, ((given.indices[at], pending()) for at, pending in taken))
+                with writing:
+                    _record(counts, given, taken[0][0], found)
+                    if scores is not None:
+                        scores.update((at, own.scores) for (at, _), own in zip(taken, found, strict=True))
+                    done(len(taken))
+                if executor.batch == 1:
+                    size = int(
+                        min(max(size * turn / (time.perf_counter() - start), 1), 2 * size, _TURN_SAMPLES)
+                    )
+
+        with self.job.around():
+            self.pool.crew(work, len(given) if executor.parallel or self.pool.remote else 1)
+        return counts
 
 
-def run(
-    job: Job, readout: str = "sum", threads: int | None = None, done: Callable[[int], None] = lambda _: None
-) -> Counts:
-    """`done` is told of samples as they finish."""
-    state, samples = _Run(job, readout, done), job.samples
-    if samples.labels is not None:
-        state.counts.labels = samples.labels[list(samples.indices)]
-    workers = min(threads or cores(), len(samples)) if job.executor.parallel else 1
-    with job.around(), ThreadPoolExecutor(max(workers - 1, 1)) as pool:
-        others = [pool.submit(state.work) for _ in range(workers - 1)]
-        state.work()
-        for other in others:
-            other.result()
-    return state.counts
+def _record(counts: Counts, samples: Samples, first: int, found: Sequence[_Done]) -> None:
+    totals = counts.record(first, [x.table for x in found], [x.answers for x in found])
+    counts.seconds[first : first + len(found)] = [
+        len(x.table) * (samples.frame_s or 0) or x.seconds for x in found
+    ]
+    if not first:
+        counts.about = About(classes=len(found[0].scores))
+    spiking = [name for name, layer in counts.layers.items() if layer.reads == "spikes"]
+    if (broken := totals[:, [counts.columns[name, "fractions"] for name in spiking]]).any():
+        sample, layer = np.argwhere(broken)[0]
+        raise UserError(
+            f"Layer {spiking[layer]!r} is given spikes that are no whole numbers from 0 up, in "
+            f"sample {samples.indices[first + sample]}. Use --input analog for such data."
+        )

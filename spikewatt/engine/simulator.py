@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -67,6 +68,9 @@ class Simulator:
         for at in self._reduced:
             outputs[at] = outputs[at][-1:]
         return outputs, table
+
+    def recipe(self) -> tuple[Any, ...]:
+        return Simulator, self.graph
 
     def run_all(self, samples: Iterable[Frames]) -> Iterable[Ran]:
         return ((outputs[0], table) for outputs, table in map(self.run, samples))

@@ -1,7 +1,7 @@
 """From whatever MODEL names to a graph or a torch module. Torch is loaded only for the second."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -33,11 +33,16 @@ class ModelOptions:
     trust: bool = False
     layout: str | None = None
     readout: str = "sum"
-    neurons: Sequence[str] = ()
+    neuron: str | type | Sequence[str | type] = ()
     dt: float | None = None
     executor: str | None = None
     fire_on_ties: bool = False
     bits: int | None = None
+
+    @property
+    def neurons(self) -> list[str]:
+        classes = [self.neuron] if isinstance(self.neuron, str | type) else self.neuron
+        return [own if isinstance(own, str) else own.__name__ for own in classes]
 
     def __post_init__(self) -> None:
         choice("--layout", self.layout, ("time-first", "batch-first", "step", "static", None))
@@ -45,6 +50,9 @@ class ModelOptions:
         choice("--executor", self.executor, ("events", "torch", None))
         if self.dt is not None and not 0 < self.dt < math.inf:
             raise UserError(f"--dt is {self.dt}. Give the time step in seconds, above 0.")
+
+
+OPTIONS = (*ModelOptions.__dataclass_fields__, *DataOptions.__dataclass_fields__)
 
 
 @dataclass(frozen=True)
@@ -73,13 +81,18 @@ class Model:
         synapses = [node for node in self.network.nodes.values() if isinstance(node, n.Synapses)]
         return sum(node.weight.size + (0 if node.bias is None else node.bias.size) for node in synapses)
 
+    def require_weights(self) -> None:
+        if not self.trained:
+            raise UserError(
+                f"{self.name} is an architecture with no weights. Give a checkpoint, with --arch {self.name}."
+            )
+
     def data_options(self, given: DataOptions) -> DataOptions:
-        """Our own checkpoints know how their data set was binned."""
+        """Our own checkpoints know how their data was binned or encoded."""
         if not self.card or given.steps or given.frame_ms:
             return given
-        return replace(
-            given, steps=self.card.steps, frame_ms=self.card.frame_ms, bin=given.bin or self.card.bin
-        )
+        own = {key: getattr(given, key) or getattr(self.card, key) for key in ("bin", "encode")}
+        return replace(given, steps=self.card.steps, frame_ms=self.card.frame_ms, **own)
 
     def job(self, samples: Samples, seed: int = 0) -> Job:
         job, bits = self._float_job(samples, seed), self.options.bits
@@ -199,3 +212,20 @@ def open_model(given: Any, options: ModelOptions) -> Model:
         if file.read(4) == b"\x89HDF" or path.suffix.lower() == ".onnx":
             return _from_graph_file(path, options)
     return _from_checkpoint(path, options)
+
+
+def split_options(options: Mapping[str, Any]) -> tuple[ModelOptions, DataOptions]:
+    """Keywords, sorted into those of the model and those of the data."""
+    for_data = {key: value for key, value in options.items() if key in DataOptions.__dataclass_fields__}
+    for_model = {key: value for key, value in options.items() if key not in for_data and value is not None}
+    return ModelOptions(**for_model), DataOptions(**for_data)
+
+
+def open_models(given: Sequence[Any], options: ModelOptions) -> Callable[[int], Model]:
+    """Opens the model at an index. `options.arch` is one for all models, or a list with one for each."""
+    archs = list(options.arch) if isinstance(options.arch, list | tuple) else [options.arch]
+    if len(archs) not in (1, len(given)):
+        raise UserError(
+            f"There are {len(given)} models and {len(archs)} --arch. Give it once, or once for each."
+        )
+    return lambda at: open_model(given[at], replace(options, arch=archs[at % len(archs)]))

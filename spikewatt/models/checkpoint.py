@@ -1,5 +1,6 @@
 """Our own checkpoints: weights that name their architecture and their data. They hold no code."""
 
+import io
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -7,39 +8,48 @@ from typing import Any
 import torch
 from pydantic import TypeAdapter
 
-from spikewatt.errors import UserError, blame, choice
-from spikewatt.files import atomic
+from spikewatt.data import sources
+from spikewatt.errors import blame, choice
+from spikewatt.files import check_format, write
 from spikewatt.models.builtin import ARCHITECTURES
 
-FORMAT = 1
+FORMAT = 2  # 2 added `encode`, `digest`, and arguments that are no whole numbers
 
 
 @dataclass(frozen=True)
 class Card:
     arch: str
-    arch_args: dict[str, int]
+    arch_args: dict[str, int | float | list[int]]
     data: str  # a data set's name; empty where it was a user's own file
     steps: int | None = None
     bin: str | None = None
     frame_ms: float | None = None
     training: dict[str, float] = field(default_factory=dict)
+    encode: str | None = None
+    digest: str = ""  # of the samples that it was trained on
 
 
-def save(path: Path, card: Card, module: torch.nn.Module) -> None:
-    weights = {key: value.detach().cpu().contiguous() for key, value in module.state_dict().items()}
-    with atomic(path) as draft, draft.open("wb") as file:
-        torch.save({"spikewatt_format": FORMAT, "card": vars(card), "net": weights}, file)
+def store(path: Path, content: dict[str, Any]) -> None:
+    buffer = io.BytesIO()  # torch's own writer turns a full disk into an obscure error
+    torch.save(content, buffer)
+    write(path, buffer.getvalue())
+
+
+def weights_of(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    return {key: value.detach().cpu().contiguous().clone() for key, value in module.state_dict().items()}
+
+
+def save(path: Path, card: Card, weights: dict[str, torch.Tensor]) -> None:
+    store(path, {"spikewatt_format": FORMAT, "card": vars(card), "net": weights})
 
 
 def card_of(content: Any, path: Path) -> Card | None:
     """The card in a loaded file, or None if the file is not one of ours."""
     if not isinstance(content, dict) or "spikewatt_format" not in content:
         return None
-    if content["spikewatt_format"] != FORMAT:
-        raise UserError(
-            f"{path} has format {content['spikewatt_format']}, from a later spikewatt. Upgrade it."
-        )
+    check_format(path, content["spikewatt_format"], FORMAT)
     with blame(f"{path} is a damaged spikewatt checkpoint", "Copy it again."):
         card = TypeAdapter(Card).validate_python(content["card"])
     choice(f"The architecture in {path}", card.arch, ARCHITECTURES)
+    choice(f"The data set in {path}", card.data, ("", *sources.NAMES))  # never a path, and never code
     return card

@@ -120,6 +120,11 @@ class Bill:
             return None
         return np.maximum(latency, durations[:, None]) * [(x.static_w or 0) / x.batch for x in self.tariffs]
 
+    def joules(self) -> np.ndarray:
+        """[samples, bounds], once `walk` has found the latency."""
+        static = self.static(self.latency, self.durations)
+        return self.counts.totals @ self.rates + (0 if static is None else static)
+
 
 @dataclass(frozen=True)
 class Course:

@@ -111,7 +111,7 @@ def _energy(bill: Bill, course: Course, levels: Sequence[float]) -> Entry:
         for part in PARTS
     }
     static = bill.static(bill.latency, bill.durations)
-    each = counts.totals @ bill.rates + (0 if static is None else static)
+    each = bill.joules()
     static_j = None if static is None else _means(static)[0]
     dynamic, (latency, *latency_range), billed = (
         math.fsum(parts.values()),
@@ -187,6 +187,24 @@ def _model(counts: Counts, bills: Sequence[Bill], course: Course) -> Entry:
         "firing_rate": baselines.firing_rate(counts),
         "accuracy_by_step": None if course.right is None else (course.right / len(counts)).tolist(),
         "energy": {bill.profile.name: _energy(bill, course, levels) for bill in bills},
+    }
+
+
+def per_sample(
+    counts: Counts, profiles: Sequence[schema.Profile], options: ChipOptions
+) -> dict[str, np.ndarray]:
+    """Each sample's joules by the accounting, as simulated, and on each profile; NaN where one has no price."""
+    bills, levels = (
+        [Bill(profile, counts, options) for profile in profiles],
+        accounting.total_levels(counts.layers.values()),
+    )
+    walk(counts, bills)
+    found = {
+        key: counts.totals @ vector(levels[at], counts.columns)
+        for key, at in (("accounting", 0), ("simulated", -1))
+    }
+    return found | {
+        x.profile.name: x.joules()[:, 0] if x.tariffs else np.full(len(counts), np.nan) for x in bills
     }
 
 

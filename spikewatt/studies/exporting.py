@@ -80,7 +80,7 @@ def _seeded(model: Model, frame: Sequence[int] | None, options: DataOptions) -> 
             if model.frame or (still := _still(model, samples, options.seed)) is None:
                 raise
             job = still
-        counts = running.run(job)
+        counts = running.Runner(job).run()
         silent = sum(not counts.per_sample(name, "spikes").any() for name in spiking(job.graph or Graph()))
         best = min(best or (math.inf, job), (silent, job), key=lambda pair: pair[0])
         if not silent:
@@ -116,9 +116,9 @@ def _check(target: Target, draft: Path, job: running.Job, readout: str) -> dict[
         answers.append(
             edges.answers(
                 own.starts, own.cells, own.values, out[0].size, edges.READOUTS.index(job.readout or readout)
-            )[-1]
+            )[0][-1]
         )
-    source = running.run(job, readout)
+    source = running.Runner(job, readout).run()
     accuracy = None if source.accuracy is None else float(np.mean(answers == source.labels))
     return {
         "layers": [{"name": name, **own} for name, own in totals.items()],
@@ -176,10 +176,7 @@ def export(
     choice("--to", to, list(TARGETS))
     if streaming and to != "onnx":
         raise UserError("--streaming is for ONNX. Leave it out.")
-    if not model.trained:
-        raise UserError(
-            f"{model.name} is an architecture with no weights. Give a checkpoint, with --arch {model.name}."
-        )
+    model.require_weights()
     _make_room(path, to, overwrite)
     whole = (
         profiling.samples_for(model, data, options, {})

@@ -91,7 +91,7 @@ def measure(
     job = replace(
         job, samples=replace(job.samples, indices=job.samples.indices[: len(samples) // batch * batch])
     )
-    counts = profiling.described(running.run(job, model.options.readout), model, job)
+    counts = profiling.described(running.Runner(job, model.options.readout).run(), model, job)
     estimate = report.build([counts], profiles, ChipOptions(batch=batch))["models"][0]
 
     with blame(f"{model.name} does not run on {device}", "Try another --device, or a smaller --batch."):

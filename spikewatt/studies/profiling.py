@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from spikewatt.cluster import Workers
 from spikewatt.counts import About, Counts
 from spikewatt.data import arrays, sources
 from spikewatt.data.samples import DataOptions, Samples
@@ -16,6 +17,10 @@ from spikewatt.importers.opening import Model
 
 # Given a model's name and its number of samples, it gives the function to tell of those done.
 Progress = Callable[[str, int], contextlib.AbstractContextManager[Callable[[int], None]]]
+
+
+def quiet(name: str, total: int) -> contextlib.AbstractContextManager[Callable[[int], None]]:
+    return contextlib.nullcontext(lambda _: None)
 
 
 def _structure(model: Model, options: DataOptions) -> Counts:
@@ -33,20 +38,15 @@ def _structure(model: Model, options: DataOptions) -> Counts:
 
 
 def run(
-    model: Model, samples: Samples, seed: int, threads: int | None = None, progress: Progress | None = None
+    model: Model, samples: Samples, seed: int, pool: Workers | None = None, progress: Progress | None = None
 ) -> Counts:
-    if not model.trained:
-        raise UserError(
-            f"{model.name} is an architecture with no weights. Give a checkpoint, with --arch {model.name}."
-        )
+    model.require_weights()
     job = model.job(arrays.watched(samples), seed)
     try:
-        with (
-            progress(model.name, len(samples)) if progress else contextlib.nullcontext(lambda _: None) as done
-        ):
-            counts = running.run(job, model.options.readout, threads, done)
+        with (progress or quiet)(model.name, len(samples)) as done:
+            counts = running.Runner(job, model.options.readout, pool).run(done=done)
     except arrays.NotBinary:
-        return run(model, arrays.with_class(samples, False), seed, threads, progress)
+        return run(model, arrays.with_class(samples, False), seed, pool, progress)
     return described(counts, model, job)
 
 
@@ -76,12 +76,16 @@ def samples_for(model: Model, data: Any, options: DataOptions, loaded: dict[Any,
     own = model.card.data if model.card else ""
     if data is None and not own:
         return None
-    if data is None or (own and sources.known_name(data) == own):
-        data, options = own, model.data_options(options)
-    key = own if data is own else None, options
-    if key not in loaded:
-        loaded[key] = sources.load(data, options, model.frame, watching=True)
-    return loaded[key]
+
+    def load(options: DataOptions) -> Samples:
+        if (key := (own if data is None else None, options)) not in loaded:
+            loaded[key] = sources.load(own if data is None else data, options, model.frame, watching=True)
+        return loaded[key]
+
+    if (trained := model.data_options(options)) != options:
+        with contextlib.suppress(UserError):  # the data may be frames already
+            return load(trained)
+    return load(options)
 
 
 def count(
@@ -89,7 +93,7 @@ def count(
     data: Any,
     options: DataOptions,
     on_paper: bool,
-    threads: int | None,
+    pool: Workers,
     progress: Progress | None,
 ) -> list[Counts]:
     runs, loaded = [], dict[Any, Samples]()
@@ -99,6 +103,6 @@ def count(
         if not at_hand and model.card and (missing := sources.missing(model.card.data)):
             model = replace(model, notes=[*model.notes, missing.rstrip(".")])
         runs.append(
-            run(model, samples, options.seed, threads, progress) if samples else _structure(model, options)
+            run(model, samples, options.seed, pool, progress) if samples else _structure(model, options)
         )
     return runs

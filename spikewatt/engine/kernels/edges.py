@@ -31,8 +31,10 @@ def list_frames(frames: np.ndarray, starts: np.ndarray, cells: np.ndarray, value
 
 
 @nb.njit(nogil=True, cache=True)
-def answers(starts: np.ndarray, cells: np.ndarray, values: np.ndarray, size: int, readout: int) -> np.ndarray:
-    """The class after each step. Scores that differ only by rounding tie, and the first wins."""
+def answers(
+    starts: np.ndarray, cells: np.ndarray, values: np.ndarray, size: int, readout: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The class after each step, and the last scores, a sum as a mean. Scores that differ only by rounding tie, and the first wins."""
     found, scores, now = np.zeros(len(starts) - 1, np.int64), np.zeros(size), np.zeros(size)
     for t in range(len(found)):
         if t and readout == 0 and starts[t] == starts[t + 1]:
@@ -49,4 +51,4 @@ def answers(starts: np.ndarray, cells: np.ndarray, values: np.ndarray, size: int
             top, now[at] = max(top, scores[at]), 0
         while scores[found[t]] < top - 1e-6 * abs(top):
             found[t] += 1
-    return found
+    return found, scores / len(found) if readout == 0 else scores

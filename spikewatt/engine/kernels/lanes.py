@@ -69,6 +69,7 @@ def _binary(function: Any, result: _Vector, emit: Callable[..., Any]) -> None:
 
 
 _binary(operator.add, floats, lambda b, x, y: b.fadd(x, y))
+_binary(operator.sub, floats, lambda b, x, y: b.fsub(x, y))
 _binary(operator.mul, floats, lambda b, x, y: b.fmul(x, y))
 _binary(operator.truediv, floats, lambda b, x, y: b.fdiv(x, y))
 _binary(operator.gt, flags, lambda b, x, y: b.fcmp_ordered(">", x, y))

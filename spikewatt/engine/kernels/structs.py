@@ -70,3 +70,11 @@ class Struct:
 @intrinsic
 def shifted(_: Any, pointer: Any, by: Any) -> Any:
     return pointer(pointer, INT), lambda context, builder, _, given: builder.gep(given[0], [given[1]])
+
+
+@intrinsic
+def pointer_to(_: Any, array: Any) -> Any:
+    """The first element of a contiguous array, which the caller keeps alive."""
+    return nb.types.CPointer(array.dtype)(
+        array
+    ), lambda context, builder, _, given: context.make_array(array)(context, builder, given[0]).data

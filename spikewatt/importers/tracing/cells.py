@@ -146,7 +146,7 @@ def _norse(m: Any, name: str) -> Cell | None:
 def known(module: nn.Module) -> Cell | None:
     if type(module) is LIF:
         return Cell(
-            {"decay": 1 - 1 / LIF.tau, "gain": 1 / LIF.tau, "threshold": LIF.threshold}, sequence=True
+            {"decay": 1 - 1 / module.tau, "gain": 1 / module.tau, "threshold": LIF.threshold}, sequence=True
         )
     if kind := _ours(module, _SPIKINGJELLY):
         return _spikingjelly(module, kind.__name__)

@@ -3,17 +3,19 @@
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from spikewatt.data.samples import Samples, by_index
 from spikewatt.data.sparse import Frames, Sparse, dense
 from spikewatt.engine.simulator import Ran
 from spikewatt.errors import UserError, blame
 from spikewatt.importers.tracing import batches
 from spikewatt.importers.tracing.geometry import described
-from spikewatt.importers.tracing.layouts import Fit, placed, settle_outputs
+from spikewatt.importers.tracing.layouts import Fit, attempt, placed, settle_outputs, stretched
 from spikewatt.importers.tracing.rows import rows, tabulated
 from spikewatt.importers.tracing.subject import Subject
 from spikewatt.importers.tracing.timeline import Timeline, by_step
@@ -48,7 +50,21 @@ class TorchExecutor:
         self._lock = threading.Lock()
         self._timelines: dict[Any, list[tuple[int, int, bool]]] = {}
         self._strides: dict[int, list[int]] = {}
+        self._samples, self._given_seed = fit.samples, seed
         self.batch = self._batch_size(fit)
+
+    def recipe(self) -> tuple[Any, ...]:
+        first, own = dense(self._samples.first()), self._samples
+        samples = replace(own, stream=by_index(lambda _: first), indices=range(len(own)), labels=None)
+        return (
+            _rebuilt,
+            self._original,
+            self._neurons,
+            samples,
+            self._layout,
+            self._first.steps,
+            self._given_seed,
+        )
 
     def _place(self, trace: Trace) -> None:
         """Runs that make the same calls on the same shapes share a timeline."""
@@ -131,3 +147,13 @@ class TorchExecutor:
             with suppress(batches.Entangled):
                 return self._together(np.stack(frames))
         return map(self._alone, frames)
+
+
+def _rebuilt(
+    module: Any, neurons: Any, samples: Samples, layout: str, steps: int, seed: int
+) -> TorchExecutor:
+    with one_thread():
+        subject, x = Subject(module, neurons), dense(samples.first())
+        fit = attempt(subject, samples, layout, x if layout == "static" else stretched(x, steps), True)
+        settle_outputs(fit.trace)
+        return TorchExecutor(subject, fit, seed)

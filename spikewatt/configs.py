@@ -1,0 +1,133 @@
+"""Settings from a YAML file or from options, checked by a schema. A mistake is named with its place."""
+
+import difflib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args, get_origin
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from spikewatt import limits
+from spikewatt.errors import UserError, blame
+from spikewatt.files import check_format, require
+
+Place = tuple[str | int, ...]
+Item = TypeVar("Item")
+Kind = TypeVar("Kind", bound=BaseModel)
+_ENTRIES = 10_000
+
+
+def _listed(value: Any) -> Any:
+    """One value, or several with commas between them, stand for a list."""
+    if isinstance(value, str):
+        return re.split(r"\s*[,;]\s*|\s+", value.strip())
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Several = Annotated[list[Item], BeforeValidator(_listed)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+def _plain(root: yaml.Node | None, path: Path, lines: dict[Place, int]) -> Any:
+    """Text, lists and dictionaries with keys in lower case. Values stay text, for the schema to read."""
+
+    def convert(node: yaml.Node, place: Place) -> Any:
+        lines.setdefault(place, node.start_mark.line + 1)
+        limits.check(f"Entries in {path}", len(lines), _ENTRIES, "Write it without aliases.")
+        limits.check(f"Levels of nesting in {path}", len(place), limits.NESTING, "Write it without aliases.")
+        if isinstance(node, yaml.ScalarNode):
+            return node.value
+        if isinstance(node, yaml.SequenceNode):
+            return [convert(item, (*place, index)) for index, item in enumerate(node.value)]
+        found = {}
+        for key, item in node.value:
+            name = re.sub("[- ]", "_", str(key.value).strip().lower())
+            if (*place, name) in lines:
+                raise UserError(f"{path}, line {key.start_mark.line + 1}: {name!r} is given twice. Keep one.")
+            lines[(*place, name)] = key.start_mark.line + 1
+            if not item.tag.endswith(":null"):
+                found[name] = convert(item, (*place, name))
+        return found
+
+    return root and convert(root, ())
+
+
+def _keys(kind: Any, place: Place) -> list[str]:
+    """The keys that the schema allows at a place."""
+    while not (isinstance(kind, type) and issubclass(kind, BaseModel)):
+        place, kind = place[get_origin(kind) in (list, dict) :], get_args(kind)[get_origin(kind) is dict]
+    return _keys(kind.model_fields[str(place[0])].annotation, place[1:]) if place else list(kind.model_fields)
+
+
+def _message(error: Any) -> str:
+    return error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+
+
+def _explained(
+    kind: type[BaseModel], errors: Sequence[Any], path: Path, lines: dict[Place, int]
+) -> UserError:
+    error = min(errors, key=lambda error: error["type"] != "extra_forbidden")  # a misspelt key is missing too
+    place, message = error["loc"], _message(error)
+    if error["type"] == "extra_forbidden":
+        known = _keys(kind, place[:-1])
+        close = difflib.get_close_matches(place[-1], known, 1)
+        message = (
+            f"no such key. Did you mean {close[0]!r}?" if close else f"no such key. Use {', '.join(known)}"
+        )
+    elif error["type"] == "missing":
+        message = "it is missing. Add it"
+    elif error["type"] == "model_type":
+        message = f"it should hold keys: {', '.join(_keys(kind, place))}"
+    line = next(lines[place[:length]] for length in range(len(place), -1, -1) if place[:length] in lines)
+    return UserError(
+        f"{path}, line {line}{', ' * bool(place)}{'.'.join(map(str, place))}: {message}{'.' * (message[-1] != '?')}"
+    )
+
+
+@dataclass(frozen=True)
+class Document:
+    path: Path
+    given: dict[str, Any]
+    lines: dict[Place, int]
+
+    def as_a(self, kind: type[Kind], **defaults: Any) -> Kind:
+        try:
+            return kind.model_validate(defaults | self.given)
+        except ValidationError as error:
+            raise _explained(kind, error.errors(), self.path, self.lines) from None
+
+
+def read(path: Path, latest: int, way_out: str) -> Document:
+    """`latest` is the newest format that the caller knows."""
+    require(path, way_out)
+    limits.check(f"Bytes in {path}", path.stat().st_size, limits.TEXT_BYTES)
+    lines: dict[Place, int] = {}
+    with blame(f"{path} is not YAML", "Save it as UTF-8 text."):
+        try:
+            given = _plain(yaml.compose(path.read_bytes(), yaml.SafeLoader), path, lines)
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            raise UserError(
+                f"{path}, line {line}: {error.problem}. Indent with spaces; put # before a title."
+            ) from None
+    if not isinstance(given, dict):
+        raise UserError(f"{path} holds no keys. {way_out}")
+    check_format(path, given.pop("format", latest), latest)
+    return Document(path, given, lines)
+
+
+def overridden(settings: Kind, options: Mapping[str, Any]) -> Kind:
+    """With the command's options, where they are given, in place of its own."""
+    given = {key: value for key, value in options.items() if value is not None}
+    try:
+        return settings.model_validate(settings.model_dump() | given)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+        named = f"--{str(error['loc'][0]).replace('_', '-')} is {error['input']}: " if error["loc"] else ""
+        raise UserError(f"{named}{_message(error)}.") from None
