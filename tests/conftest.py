@@ -57,3 +57,11 @@ def cli(monkeypatch, capsys):
 
     run.refuses = refuses
     return run
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from tests.browser import chromium
+
+    with chromium() as own:
+        yield own

@@ -8,7 +8,7 @@ import warnings
 
 import typer
 
-from spikewatt.cli import export, hw, measure, profile, train
+from spikewatt.cli import export, hw, measure, profile, study, train
 from spikewatt.errors import UserError, brief
 
 _SETTINGS = {"help_option_names": ["-h", "--help"]}
@@ -63,7 +63,8 @@ def _run(app: typer.Typer, name: str) -> None:
 
 def main() -> None:
     commands = {"profile": profile, "export": export, "hw": hw, "measure": measure, "train": train}
-    _run(_app(**{name: x.command for name, x in commands.items()}, setup_lava=export.setup_lava), "spikewatt")
+    others = {"study": study.command, "serve": study.serve, "setup_lava": export.setup_lava}
+    _run(_app(**{name: x.command for name, x in commands.items()}, **others), "spikewatt")
 
 
 def profile_main() -> None:

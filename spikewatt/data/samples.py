@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from spikewatt import limits
-from spikewatt.data.sparse import Frames
+from spikewatt.data.sparse import Frames, reshaped
 from spikewatt.errors import UserError, choice
 
 Pending = Callable[[], Frames]  # finishes reading one sample; any thread may call it
@@ -88,10 +88,11 @@ class Samples:
         return replace(self, stream=stream)
 
     def reshaped(self, shape: tuple[int, ...]) -> "Samples":
-        def change(_: int, x: Frames) -> Frames:
-            return x.reshape(-1, *shape) if isinstance(x, np.ndarray) else replace(x, shape=shape)
-
-        return self if shape == self.shape else replace(self.mapped(change), shape=shape)
+        return (
+            self
+            if shape == self.shape
+            else replace(self.mapped(lambda _, x: reshaped(x, shape)), shape=shape)
+        )
 
     def as_stills(self) -> "Samples":
         """A bare array, read as [N, ...] images."""

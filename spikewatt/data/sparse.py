@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -76,6 +76,10 @@ def dense(frames: Frames) -> np.ndarray:
     array = np.zeros((len(frames), *frames.shape), np.float32)
     np.add.at(array.reshape(-1), frames.places(), frames.values.astype(np.float32, copy=False))
     return array
+
+
+def reshaped(frames: Frames, shape: tuple[int, ...]) -> Frames:
+    return frames.reshape(-1, *shape) if isinstance(frames, np.ndarray) else replace(frames, shape=shape)
 
 
 def digest(samples: Iterable[Frames]) -> str:

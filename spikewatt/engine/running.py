@@ -105,8 +105,8 @@ class Runner:
     """Runs a job, as often as needed."""
 
     def __init__(self, job: Job, readout: str = "sum", pool: Workers | None = None) -> None:
-        self.job, self.pool = job, pool or Workers()
-        code = edges.READOUTS.index(job.readout or readout)
+        self.job, self.pool, self.readout = job, pool or Workers(), job.readout or readout
+        code = edges.READOUTS.index(self.readout)
         self._simulate: Callable[..., list[_Done]] = partial(_simulate, job.executor, code)
         if self.pool.remote:
             shared = self.pool.share(_lock), self.pool.share(*job.executor.recipe())

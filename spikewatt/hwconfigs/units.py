@@ -48,7 +48,7 @@ def parse(text: object, unit: str) -> float:
 
 
 def show(value: float | None, unit: str = "", digits: int = 3) -> str:
-    if value is None:
+    if value is None or math.isnan(value):
         return "-"
     rounded = float(f"{value:.{digits}g}")
     power = min(max(math.floor(math.log10(abs(rounded)) / 3), -6 * bool(unit)), 5) if rounded else 0

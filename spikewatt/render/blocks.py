@@ -1,10 +1,11 @@
-"""A page as headings, paragraphs and tables, and its forms for a terminal and in Markdown."""
+"""A page as headings, paragraphs, tables and figures, and its forms for a terminal and in Markdown."""
 
 import io
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 WIDTH = 80
 
@@ -23,10 +24,33 @@ class Table:
     total: Sequence[str] | None = None
 
 
-Block = Heading | Table | str
+@dataclass(frozen=True)
+class Figure:
+    """Shown in HTML alone. `draw` is given Matplotlib's axes, one column of a paper wide."""
+
+    name: str
+    caption: str
+    draw: Callable[[Any], None]
+    inches: float = 2.5  # of height
+    wide: bool = False  # two columns
 
 
-def _printable(text: str) -> str:
+class Answer(str):
+    """A paragraph that stands out."""
+
+
+Block = Heading | Table | Figure | str
+
+
+def several(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
+
+
+def sentences(facts: Iterable[str]) -> str:
+    return " ".join(f"{x[0].upper()}{x[1:].rstrip('.')}." for x in facts if x)
+
+
+def printable(text: str) -> str:
     return "".join(char if char.isprintable() else " " for char in text)
 
 
@@ -42,14 +66,14 @@ def _terminal_table(table: Table) -> str:
     for at, title in enumerate(table.header):
         words, footer = at in table.words, Text(table.total[at] if table.total else "")
         grid.add_column(
-            Text(_printable(title)),
+            Text(printable(title)),
             footer,
             justify="left" if words else "right",
             no_wrap=not words,
             overflow="fold",
         )
     for row in table.rows:
-        grid.add_row(*(Text(_printable(cell)) for cell in row))
+        grid.add_row(*(Text(printable(cell)) for cell in row))
     page = io.StringIO()
     Console(file=page, width=WIDTH, color_system=None, force_jupyter=False).print(grid)
     return "\n".join(line.rstrip() for line in page.getvalue().splitlines())
@@ -61,15 +85,15 @@ def terminal(blocks: Sequence[Block]) -> str:
         if isinstance(block, Table):
             parts.append(_terminal_table(block) + "\n\n")
         elif isinstance(block, Heading):
-            title = textwrap.fill(_printable(block.text), WIDTH)
+            title = textwrap.fill(printable(block.text), WIDTH)
             parts.append(f"{title}\n{'═' * min(len(title), WIDTH)}\n" if block.level == 1 else f"{title}\n")
-        else:
-            parts.append(textwrap.fill(_printable(block), WIDTH, break_on_hyphens=False) + "\n\n")
+        elif isinstance(block, str):
+            parts.append(textwrap.fill(printable(block), WIDTH, break_on_hyphens=False) + "\n\n")
     return "".join(parts).rstrip() + "\n"
 
 
 def _escaped(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~$#]", lambda found: "\\" + found[0], _printable(text))
+    return re.sub(r"[\\`*_\[\]<>|&~$#]", lambda found: "\\" + found[0], printable(text))
 
 
 def markdown(blocks: Sequence[Block]) -> str:
@@ -81,7 +105,7 @@ def markdown(blocks: Sequence[Block]) -> str:
                 [*map(_escaped, row)] for row in (block.header, *block.rows, *filter(None, [block.total]))
             )
             parts.append("\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *body)))
-        else:
+        elif not isinstance(block, Figure):
             parts.append(
                 f"{'#' * (block.level + 1)} {_escaped(block.text)}"
                 if isinstance(block, Heading)

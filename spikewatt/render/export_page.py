@@ -3,8 +3,8 @@
 from typing import Any
 
 from spikewatt.hwconfigs.units import show
-from spikewatt.render.blocks import Block, Heading, Table
-from spikewatt.render.profile_page import percent, several
+from spikewatt.render.blocks import Block, Heading, Table, sentences, several
+from spikewatt.render.profile_page import percent
 
 
 def page(found: dict[str, Any]) -> list[Block]:
@@ -21,7 +21,7 @@ def page(found: dict[str, Any]) -> list[Block]:
         )
     blocks: list[Block] = [
         Heading(f"{found['name']} → {found['to']}"),
-        " ".join(f"{x[0].upper()}{x[1:]}." for x in facts),
+        sentences(facts),
     ]
     if found["layers"]:
         rows = [

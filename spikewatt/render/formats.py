@@ -16,7 +16,7 @@ SUFFIXES = {".txt": "table", ".json": "json", ".csv": "csv", ".md": "md"}
 FORMATS = tuple(SUFFIXES.values())
 
 
-def _text(cell: Any) -> Any:
+def as_text(cell: Any) -> Any:
     """A spreadsheet takes text that starts like a formula for one."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
 
@@ -57,7 +57,7 @@ def _csv(report: Entry) -> str:
     header += ["samples", "steps", "accuracy"]
     text = io.StringIO()
     lines: list[list[Any]] = [header, *([row.get(key) for key in header] for row in rows)]
-    csv.writer(text, lineterminator="\n").writerows([*map(_text, line)] for line in lines)
+    csv.writer(text, lineterminator="\n").writerows([*map(as_text, line)] for line in lines)
     return text.getvalue()
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from spikewatt.counts import DATA
 from spikewatt.hwconfigs.units import show
 from spikewatt.profilers.report import FIGURES
-from spikewatt.render.blocks import Block, Heading, Table
+from spikewatt.render.blocks import Block, Heading, Table, several
 
 Entry = dict[str, Any]
 DETAILED = 2  # with more profiles than this, only the table across them is shown
@@ -35,10 +35,6 @@ def _span(ends: Sequence[float] | None, unit: str) -> str:
         return "-"
     (low, low_unit), (_, high_unit) = (text.split() for text in shown)
     return f"{low if low_unit == high_unit else shown[0]}–{shown[1]}"
-
-
-def several(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}"
 
 
 def _introduction(model: Entry) -> str:

@@ -247,9 +247,6 @@ def train(
             sources.load(data := data or simulated.NAME, options),
             sources.known_name(data or simulated.NAME),
         )
-        report(
-            f"Reading {len(samples):,} samples of {samples.name}" + "".join(f"; {x}" for x in samples.notes)
-        )
         clips = _Clips.of(samples)
         sizes, (part, held_out) = (
             _sizes(recipe, samples, name == simulated.NAME),
@@ -277,6 +274,7 @@ def train(
             for x, arch in MEMBERS.items()
         }
         with run_folders.claimed(out, "train", settings, ("[sa]nn.*", "seed*/[sa]nn.*")):
+            report(f"Training on {len(part.frames):,} samples of {'; '.join([samples.name, *samples.notes])}")
             course = _Course(recipe, card, part, held_out, _test_split(data, options, samples), where)
             for path, (arch, seed) in paths.items():
                 report(f"{path}: done already") if path.exists() else course.fit(arch, seed, path, report)

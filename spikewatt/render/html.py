@@ -1,0 +1,51 @@
+"""A page as one self-contained HTML file, and a report as a folder with its tables and figures."""
+
+import base64
+import itertools
+import json
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from spikewatt.files import write
+from spikewatt.render import figures
+from spikewatt.render.blocks import Block, Figure
+from spikewatt.render.formats import as_text
+
+
+@cache
+def template(name: str) -> Any:
+    import jinja2
+
+    loader = jinja2.FileSystemLoader(Path(__file__).parent / "pages")
+    return jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
+    ).get_template(name)
+
+
+def document(title: str, blocks: Sequence[Block], pdf_folder: Path | None = None) -> str:
+    def image(figure: Figure) -> str:
+        drawn = figures.drawn(figure, ["svg", "pdf"] if pdf_folder else ["svg"])
+        if pdf_folder:
+            write(pdf_folder / f"{figure.name}.pdf", drawn["pdf"])
+        return base64.b64encode(drawn["svg"]).decode()
+
+    groups = [(kind, list(own)) for kind, own in itertools.groupby(blocks, lambda x: type(x).__name__)]
+    return template("report.html").render(title=title, groups=groups, image=image)
+
+
+def save_table(path: Path, table: Any) -> None:
+    texts = {key: table[key].map(as_text) for key in table if table[key].dtype.kind in "OT"}
+    write(path, table.assign(**texts).rename(columns=as_text).to_csv(index=False, float_format="%.9g"))
+
+
+def save_folder(out: Path, title: str, blocks: Sequence[Block], tables: Mapping[str, Any]) -> None:
+    for name, table in tables.items():
+        save_table(out / f"{name}.csv", table)
+    write(out / "report.html", document(title, blocks, out / "figures"))
+
+
+def records(table: Any) -> list[dict[str, Any]]:
+    """A frame as JSON's rows, with null for what is unknown."""
+    return json.loads(json.dumps(table.astype(object).where(table.notna(), None).to_dict("records")))
