@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import ipaddress
 import secrets
 import socket
@@ -154,4 +155,5 @@ def serve(contest: Contest, listener: socket.socket, key: str | None, report: Ca
     report(
         f"Open http://{f'[{host}]' if ':' in host else host}:{port}/{f'?key={quote(key)}' if key else ''} and stop with Ctrl-C."
     )
+    gc.freeze()  # or a pass over all that torch has loaded would stall an answer now and then
     uvicorn.Server(config).run([listener])

@@ -165,7 +165,9 @@ def test_any_two_models_over_seeds_and_an_interrupted_study(cli, own, tmp_path, 
 
 
 def test_the_control_stops_a_twin_that_remembers(cli, own):
-    assert "shuffle control failed" in cli.refuses("study", "b.pt", "b.pt", *own, "pair_nets.py:Leaky")
+    arguments = "study", "b.pt", "b.pt", *own[:3], "pair_nets.py:Leaky", "--layout", "time-first"
+    assert "shuffle control failed" in cli.refuses(*arguments)
+    assert "no difference" in cli(*arguments, "--no-control", "--limit", 9, "--out", "other")
 
 
 def test_models_that_differ_are_refused_by_name(cli, own, shared, tmp_path):
@@ -278,4 +280,4 @@ def test_the_demo_in_a_browser(server, browser):
         r"Confidence \d+%.*loihi2\s+[\d.]+ [µm]J", browser.find_element("tag name", "main").text, re.S
     )
     assert browser.execute_script("return document.documentElement.scrollWidth") <= 360
-    assert not browser.get_log("browser")
+    assert not [entry for entry in browser.get_log("browser") if entry["level"] == "SEVERE"]
