@@ -16,7 +16,7 @@ from spikewatt.hwconfigs import catalog
 from spikewatt.models import builtin
 from spikewatt.profilers import on_paper, report
 from spikewatt.profilers.pricing import ChipOptions
-from spikewatt.render import export_page, formats
+from spikewatt.render import blocks, export_page, formats
 
 if TYPE_CHECKING:
     from spikewatt.studies.profiling import Progress
@@ -146,7 +146,7 @@ class Export:
     report: dict[str, Any]
 
     def format(self, form: str = "table") -> str:
-        return formats.table_or_json(self.report, export_page.page, form)
+        return blocks.table_or_json(self.report, export_page.page, form)
 
     def __repr__(self) -> str:
         return self.format()

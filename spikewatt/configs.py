@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args, get_origin
@@ -18,6 +18,14 @@ Place = tuple[str | int, ...]
 Item = TypeVar("Item")
 Kind = TypeVar("Kind", bound=BaseModel)
 _ENTRIES = 10_000
+
+
+def lower(value: Any) -> str:
+    return str(value).strip().lower()
+
+
+def _key(text: Any) -> str:
+    return re.sub("[- ]", "_", lower(text))
 
 
 def _listed(value: Any) -> Any:
@@ -47,7 +55,7 @@ def _plain(root: yaml.Node | None, path: Path, lines: dict[Place, int]) -> Any:
             return [convert(item, (*place, index)) for index, item in enumerate(node.value)]
         found = {}
         for key, item in node.value:
-            name = re.sub("[- ]", "_", str(key.value).strip().lower())
+            name = _key(key.value)
             if (*place, name) in lines:
                 raise UserError(f"{path}, line {key.start_mark.line + 1}: {name!r} is given twice. Keep one.")
             lines[(*place, name)] = key.start_mark.line + 1
@@ -65,18 +73,17 @@ def _keys(kind: Any, place: Place) -> list[str]:
     return _keys(kind.model_fields[str(place[0])].annotation, place[1:]) if place else list(kind.model_fields)
 
 
-def _message(error: Any) -> str:
-    return error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-
-
-def _explained(
-    kind: type[BaseModel], errors: Sequence[Any], path: Path, lines: dict[Place, int]
-) -> UserError:
-    error = min(errors, key=lambda error: error["type"] != "extra_forbidden")  # a misspelt key is missing too
-    place, message = error["loc"], _message(error)
+def _mistake(kind: type[BaseModel], errors: ValidationError) -> tuple[Place, str]:
+    error = min(
+        errors.errors(), key=lambda x: x["type"] != "extra_forbidden"
+    )  # a misspelt key is missing too
+    place, message = (
+        error["loc"],
+        error["msg"].removeprefix("Value error, ").replace("Input should", "it should"),
+    )
     if error["type"] == "extra_forbidden":
         known = _keys(kind, place[:-1])
-        close = difflib.get_close_matches(place[-1], known, 1)
+        close = difflib.get_close_matches(str(place[-1]), known, 1)
         message = (
             f"no such key. Did you mean {close[0]!r}?" if close else f"no such key. Use {', '.join(known)}"
         )
@@ -84,10 +91,9 @@ def _explained(
         message = "it is missing. Add it"
     elif error["type"] == "model_type":
         message = f"it should hold keys: {', '.join(_keys(kind, place))}"
-    line = next(lines[place[:length]] for length in range(len(place), -1, -1) if place[:length] in lines)
-    return UserError(
-        f"{path}, line {line}{', ' * bool(place)}{'.'.join(map(str, place))}: {message}{'.' * (message[-1] != '?')}"
-    )
+    elif error["type"] == "string_pattern_mismatch":
+        message = "it names a folder. Use letters, digits, dots and hyphens"
+    return place, message + "." * (message[-1] != "?")
 
 
 @dataclass(frozen=True)
@@ -97,10 +103,23 @@ class Document:
     lines: dict[Place, int]
 
     def as_a(self, kind: type[Kind], **defaults: Any) -> Kind:
+        return self.merged(kind, {(): defaults | self.given})
+
+    def merged(self, kind: type[Kind], parts: Mapping[Place, Mapping[str, Any]]) -> Kind:
+        """Settings from several places in the file, of which the later win."""
         try:
-            return kind.model_validate(defaults | self.given)
-        except ValidationError as error:
-            raise _explained(kind, error.errors(), self.path, self.lines) from None
+            return kind.model_validate({key: x for part in parts.values() for key, x in part.items()})
+        except ValidationError as errors:
+            own, message = _mistake(kind, errors)
+        place = (
+            *next((at for at in reversed(list(parts)) if own and own[0] in parts[at]), list(parts)[-1]),
+            *own,
+        )
+        lines = [
+            f"line {self.lines[place[:end]]}" for end in range(len(place) + 1) if place[:end] in self.lines
+        ]
+        where = [str(self.path), *lines[-1:], ".".join(map(str, place))]
+        raise UserError(f"{', '.join(filter(None, where))}: {message}")
 
 
 def read(path: Path, latest: int, way_out: str) -> Document:
@@ -122,12 +141,12 @@ def read(path: Path, latest: int, way_out: str) -> Document:
     return Document(path, given, lines)
 
 
-def overridden(settings: Kind, options: Mapping[str, Any]) -> Kind:
+def overridden(settings: Kind, options: Mapping[str, Any], flag: str = "--") -> Kind:
     """With the command's options, where they are given, in place of its own."""
-    given = {key: value for key, value in options.items() if value is not None}
+    given = {_key(key): value for key, value in options.items() if value is not None}
     try:
         return settings.model_validate(settings.model_dump() | given)
     except ValidationError as errors:
-        error = errors.errors()[0]
-        named = f"--{str(error['loc'][0]).replace('_', '-')} is {error['input']}: " if error["loc"] else ""
-        raise UserError(f"{named}{_message(error)}.") from None
+        place, message = _mistake(type(settings), errors)
+    named = f"{flag}{str(place[0]).replace('_', '-')} is {given[str(place[0])]}: " if place else ""
+    raise UserError(named + message)

@@ -7,6 +7,7 @@ LAYER_SIZE = 2**26  # values in one layer, or one input frame
 SAMPLE_SIZE = 2**30  # values in one dense sample
 SAMPLES = 10_000_000
 CLASSES = 100_000  # to train on
+BANK = 10_000  # models
 EVENTS = 2**28  # in one recording
 MODEL_BYTES = 2**33  # unpacked
 NODES = 20_000

@@ -8,15 +8,16 @@ import warnings
 
 import typer
 
-from spikewatt.cli import export, hw, measure, profile, study, train
+from spikewatt.cli import bank, export, hw, measure, profile, study, train
 from spikewatt.errors import UserError, brief
 
+_ABOUT = "What a spiking network will cost on neuromorphic hardware."
 _SETTINGS = {"help_option_names": ["-h", "--help"]}
 
 
-def _app(**commands: object) -> typer.Typer:
+def _app(about: str, **commands: object) -> typer.Typer:
     app = typer.Typer(
-        help="What a spiking network will cost on neuromorphic hardware.",
+        help=about,
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode="rich",
@@ -62,10 +63,21 @@ def _run(app: typer.Typer, name: str) -> None:
 
 
 def main() -> None:
-    commands = {"profile": profile, "export": export, "hw": hw, "measure": measure, "train": train}
-    others = {"study": study.command, "serve": study.serve, "setup_lava": export.setup_lava}
-    _run(_app(**{name: x.command for name, x in commands.items()}, **others), "spikewatt")
+    app = _app(
+        _ABOUT,
+        profile=profile.command,
+        export=export.command,
+        hw=hw.command,
+        train=train.command,
+        study=study.command,
+        serve=study.serve,
+        measure=measure.command,
+        setup_lava=export.setup_lava,
+    )
+    about = "Train and compare the COBA and PING networks."
+    app.add_typer(_app(about, list=bank.listing, train=bank.train, report=bank.report), name="bank")
+    _run(app, "spikewatt")
 
 
 def profile_main() -> None:
-    _run(_app(profile=profile.command), "profile")
+    _run(_app(_ABOUT, profile=profile.command), "profile")

@@ -18,7 +18,7 @@ def command(
 ) -> str:
     """Run a model under the machine's own energy meter, beside the estimate."""
     from spikewatt.importers import opening
-    from spikewatt.render import formats, measurement_page
+    from spikewatt.render import blocks, measurement_page
     from spikewatt.studies.measuring import measure
 
     choice("--format", form, ("table", "json"))
@@ -27,4 +27,4 @@ def command(
     result = measure(
         opening.open_models([model], for_model)(0), data, for_data, hw or (), device, batch, seconds
     )
-    return formats.table_or_json(result, measurement_page.page, form)
+    return blocks.table_or_json(result, measurement_page.page, form)

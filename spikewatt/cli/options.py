@@ -126,12 +126,12 @@ def listed(texts: Sequence[str] | None) -> list[str]:
     return [word for word in re.split(r"[,;\s]+", " ".join(texts or ())) if word]
 
 
-def _arch_args(pairs: Sequence[str]) -> dict[str, Any]:
+def assignments(pairs: Sequence[str], flag: str = "--arch-arg") -> dict[str, Any]:
     found = {}
     for pair in pairs:
         key, equals, text = pair.partition("=")
         if not equals:
-            raise UserError(f"--arch-arg is {pair!r}. Write it as KEY=VALUE.")
+            raise UserError(f"{flag} is {pair!r}. Write it as KEY=VALUE.")
         try:
             found[key.strip()] = ast.literal_eval(
                 text.capitalize() if text.lower() in ("true", "false", "none") else text
@@ -163,7 +163,7 @@ def _densities(texts: Sequence[str]) -> list[float] | dict[str, float]:
 
 
 _READERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
-    "arch_arg": ("arch_args", _arch_args),
+    "arch_arg": ("arch_args", assignments),
     "sensor": ("sensor", _sensor),
     "density": ("density", _densities),
 }

@@ -24,19 +24,18 @@ def command(
     """Compare two models' accuracy, calibration and energy under corruption. Run it again to resume."""
     choice("--format", form, ("table", "json"))
     from spikewatt.cluster import workers
-    from spikewatt.render import formats, html, study_page
+    from spikewatt.render import html, study_page
     from spikewatt.studies import contestants, findings, reliability
 
     with workers(options.pop("threads", None), options.pop("cluster", None)) as pool:
         contest = contestants.enter(models or (), pool, **options)
         results = reliability.run(contest, out, not no_control, progress.bar)
     found = findings.found(contest, results, not no_control)
-    html.save_folder(out, " against ".join(contest.names), study_page.page(found), found.tables)
-    progress.note(f"Wrote {out / 'report.html'}, with its tables and figures beside it.")
-    tables = {key: html.records(x) for key, x in found.tables.items() if key != "samples" and form == "json"}
-    return formats.table_or_json(
-        {"format": 1, **found.about, **tables}, lambda _: study_page.summary(found), form
+    progress.note(
+        html.save_folder(out, " against ".join(contest.names), study_page.page(found), found.tables)
     )
+    tables = {key: x for key, x in found.tables.items() if key != "samples"}
+    return html.summary(found.about, tables, study_page.summary(found), form)
 
 
 @o.taking(*_SHARED)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from spikewatt.deploy import matrices
 from spikewatt.deploy.target import cannot
@@ -136,10 +137,7 @@ class Plan:
         return Signal(list(found.wires), dict(found.biases))
 
     def _linear(self, node: n.Node) -> Signal:
-        if (
-            isinstance(node, n.Input | n.Neuron | n.LoihiNeuron | n.ReLU)
-            or getattr(node, "mode", "") == "max"
-        ):
+        if isinstance(node, n.Input | n.AnyNeuron | n.ReLU) or getattr(node, "mode", "") == "max":
             return Signal([Wire(node.name)])
         total, shape, late = Signal(), self.graph.shapes[node.name], getattr(node, "steps", 0)
         for place, source in enumerate(node.inputs):
@@ -199,7 +197,28 @@ class Plan:
             return Population(
                 "LIF", size, given, {key: np.int64(self._flat(x, name)) for key, x in settings.items()}, bias
             )
+        if isinstance(node, n.Conductance):
+            return self._conductance(node)
+        if isinstance(node, n.AnyNeuron) and not isinstance(node, n.Neuron):
+            raise cannot("Lava", name, f"it has no process for a {node.kind}", "Leave it out of the model.")
         return self._neuron(node) if isinstance(node, n.Neuron) else None
+
+    def _conductance(self, node: n.Conductance) -> Population:
+        """Its one port takes the excitation, and then the inhibition."""
+        size, given = self._size(node.name), Signal()
+        for place, source in enumerate(node.inputs):
+            part = self._signal(source).through(
+                sparse.eye_array(2 * size, size, k=-place * size, format="csr")
+            )
+            given.wires += part.wires
+            for step, bias in part.biases.items():
+                given.add(step, bias)
+        settings = {
+            key: x if isinstance(x, str) else float(x)
+            for key, x in vars(node).items()
+            if key not in ("name", "inputs")
+        }
+        return self._custom(node, "Conductance", given, settings | {"inputs": 2 * size})
 
     def _custom(self, node: n.Node, process: str, given: Signal, settings: dict[str, Any]) -> Population:
         if self.fixed:

@@ -137,6 +137,8 @@ class Nir:
                 return [self._add(name, nir.Scale(np.ones(shape)), [end])[0] for end in reads]
             case n.Neuron():
                 return self._neuron(node, shape, reads)
+            case _ if isinstance(node, n.AnyNeuron):
+                raise cannot("NIR", name, f"it has no {node.family} neuron")
             case n.Linear():
                 return self._add(
                     name,

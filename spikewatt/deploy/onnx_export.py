@@ -96,7 +96,8 @@ class _Step:
             self.states[given["past"]] = states["past"], ""
             return self._call(node.name, fields, given, c, [c.Gather("past", 0, axis=1)])[0]
         results = onnx_functions.body(c, node, self.graph.shapes[node.inputs[0]])
-        out, *later = self._call(node.name, fields, {"x": self.values[node.inputs[0]]} | given, c, results)
+        reads = {f"x{at or ''}": self.values[name] for at, name in enumerate(node.inputs)}
+        out, *later = self._call(node.name, fields, reads | given, c, results)
         self.states |= {given[key]: (shape, x) for (key, shape), x in zip(states.items(), later, strict=True)}
         return out
 

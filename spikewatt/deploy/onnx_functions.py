@@ -54,7 +54,8 @@ def arrays_of(node: n.Node) -> dict[str, np.ndarray]:
         for key, x in vars(node).items()
         if isinstance(x, float | np.ndarray | np.floating)
     }
-    return {key: x for key, x in found.items() if key not in NEUTRAL or (x != NEUTRAL[key]).any()}
+    neutral = NEUTRAL if isinstance(node, n.Neuron) else {}
+    return {key: x for key, x in found.items() if key not in neutral or (x != neutral[key]).any()}
 
 
 def states_of(node: n.Node, shape: n.Shape) -> dict[str, n.Shape]:
@@ -62,7 +63,9 @@ def states_of(node: n.Node, shape: n.Shape) -> dict[str, n.Shape]:
         return {"past": (node.steps, *shape)}
     if isinstance(node, n.OverTime):
         return {"kept": shape, "count": (1,) * len(shape)}
-    if isinstance(node, n.AnyNeuron):
+    if isinstance(node, n.Conductance):
+        return dict.fromkeys(("v", "g_e", "g_i", "wait"), shape)
+    if isinstance(node, n.Neuron | n.LoihiNeuron):
         return {"v": shape} | (
             {"i": shape} if isinstance(node, n.LoihiNeuron) or np.any(node.current_decay) else {}
         )
@@ -111,6 +114,19 @@ def _loihi(c: Code, node: n.LoihiNeuron) -> list[str]:
     return [c.Cast(fired, to=FLOAT) if node.spiking else c.Identity(v), v, c.Cast(u, to=FLOAT)]
 
 
+def _conductance(c: Code, node: n.Conductance) -> list[str]:
+    """Its state is the voltage above rest."""
+    g_e, g_i = c.Add(c.Mul("g_e", "excitation_decay"), "x"), c.Mul("g_i", "inhibition_decay")
+    g_i = c.Add(g_i, "x1") if node.inputs[1:] else g_i
+    whole, wait = c.Add(c.Add(g_e, g_i), "leak"), c.Relu(c.Sub("wait", 1.0))
+    pull = c.Add(c.Mul(g_e, c.Sub("v_excitation", "v_rest")), c.Mul(g_i, c.Sub("v_inhibition", "v_rest")))
+    share = c.Sub(1.0, c.Exp(c.Neg(c.Mul(whole, "dt_over_c"))))
+    v = c.Where(c.Greater(wait, 0.0), 0.0, c.Add("v", c.Mul(c.Sub(c.Div(pull, whole), "v"), share)))
+    fired = c.GreaterOrEqual(v, c.Sub("threshold", "v_rest"))
+    out = c.Cast(fired, to=FLOAT) if node.spiking else c.Add(v, "v_rest")
+    return [out, c.Where(fired, 0.0, v), g_e, g_i, c.Where(fired, "refractory", wait)]
+
+
 def _pool(c: Code, node: n.Pool, shape: n.Shape) -> list[str]:
     """A sum is exact as a convolution with ones. AveragePool would divide it first."""
     windows = node.windows
@@ -133,12 +149,14 @@ def _over_time(c: Code, node: n.OverTime) -> list[str]:
 
 
 def body(c: Code, node: n.Node, given: n.Shape) -> list[str]:
-    """Reads "x", and its states and arrays by name. Gives its output, and then its new states."""
+    """Reads "x", then "x1", and its states and arrays by name. Gives its output, and then its new states."""
     match node:
         case n.Neuron():
             return _neuron(c, node)
         case n.LoihiNeuron():
             return _loihi(c, node)
+        case n.Conductance():
+            return _conductance(c, node)
         case n.Pool():
             return _pool(c, node, given)
         case n.OverTime():

@@ -51,9 +51,12 @@ def differences(ours: Sparse, theirs: Sparse) -> np.ndarray:
     return found[np.bincount(inverse, np.concatenate([ours.values, -theirs.values.astype(np.float32)])) != 0]
 
 
-def _near(node: n.Neuron, shape: n.Shape, cells: np.ndarray, charge: np.ndarray) -> np.ndarray:
+def _near(
+    node: n.Neuron | n.Conductance, shape: n.Shape, cells: np.ndarray, charge: np.ndarray
+) -> np.ndarray:
     ratio = charge / np.broadcast_to(node.threshold, shape).ravel()[cells]
-    levels = np.maximum(np.rint(ratio), 1) if node.fire == "count" or node.reset == "guarded_subtract" else 1
+    several = isinstance(node, n.Neuron) and (node.fire == "count" or node.reset == "guarded_subtract")
+    levels = np.maximum(np.rint(ratio), 1) if several else 1
     return np.abs(ratio - levels) <= TOLERANCE * levels
 
 
@@ -80,7 +83,9 @@ class Comparer:
             layers[name] = Agreement(
                 int(emitted[name].values.sum(dtype=np.float64)), len(cells), 0, len(neurons)
             )
-            if len(neurons) and isinstance(node := self.simulator.graph.nodes[name], n.Neuron):
+            if len(neurons) and isinstance(
+                node := self.simulator.graph.nodes[name], n.Neuron | n.Conductance
+            ):
                 firsts[name] = node, neurons, steps[first]
                 probe = replace(node, name=graph.unused(f"{name}:near"), emits="charge")
                 probes += [probe, n.Gather(name=f"{probe.name}:cells", inputs=(probe.name,), index=neurons)]

@@ -9,7 +9,8 @@ import numpy as np
 from spikewatt.engine import tables
 from spikewatt.engine.forms import Bits, Buffer, Dense, Events, Form, Grid, Sum, View
 from spikewatt.engine.kernels import events as ek
-from spikewatt.engine.kernels import neurons, pool
+from spikewatt.engine.kernels import conductance, neurons, pool
+from spikewatt.engine.kernels.lanes import LANES
 from spikewatt.engine.kernels.layer import ADDEND, LAYER
 from spikewatt.engine.kernels.structs import Filled
 from spikewatt.engine.kernels.synapses import FEED
@@ -159,6 +160,27 @@ class Assembler:
             **parameters,
         )
         self.emit(operation, [*(product.events for product in given.products), *given.addends], out, moving)
+        return out
+
+    def conductance(self, given: Sequence[Dense], node: n.Conductance, column: int) -> Bits | Dense:
+        grid, spikes = given[0].grid, self.column(column)
+        bits, charges = Bits(grid), Dense(grid)
+        operation = conductance.CONDUCTANCE(
+            excitation=given[0].buffer,
+            inhibition=given[1].buffer if given[1:] else Buffer(np.float32, fixed=grid.padded),
+            inhibited=len(given) - 1,
+            parameters=tables.conductance_parameters(node),
+            state=Buffer(np.float32, fixed=grid.padded // LANES * conductance.STATE),
+            size=grid.padded,
+            last_mask=(1 << (grid.channels - 1) % LANES + 1) - 1,
+            masks=bits.buffer,
+            mask_row=bits.per_row,
+            charges=0 if node.spiking else charges.buffer,
+            probed=not node.spiking,
+            spikes=spikes["table"],
+            stride=spikes["stride"],
+        )
+        self.emit(operation, given, out := bits if node.spiking else charges)
         return out
 
     def route(self, links: Sequence[Links], grid: Grid) -> Events:

@@ -86,6 +86,9 @@ class Plan:
             case n.Neuron() | n.LoihiNeuron():
                 column = self._columns.get((node.name, "spikes"), -1)
                 return code.layer(code.sum(code.held_over(reads[0])), node, shape, column, moving=True)
+            case n.Conductance():
+                given = [code.dense(code.repeated(read), grid) for read in reads]
+                return code.conductance(given, node, self._columns.get((node.name, "spikes"), -1))
             case n.Pool():
                 return self._pool(node, reads[0], grid)
             case n.Reshape():

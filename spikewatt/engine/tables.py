@@ -7,6 +7,7 @@ import numpy as np
 from numba.core.codegen import get_host_cpu_features
 
 from spikewatt.engine.forms import Buffer, Grid, Product, Sum
+from spikewatt.engine.kernels import conductance
 from spikewatt.engine.kernels import neurons as k
 from spikewatt.engine.kernels.lanes import LANES
 from spikewatt.engine.kernels.synapses import REGISTER_LANES
@@ -145,6 +146,10 @@ def _fan_fields(table: np.ndarray, row_kind: np.ndarray, column_kind: np.ndarray
         "busy": 16 * len(row_kind) * len(column_kind),
         "pruned": bool((table != table[..., :1]).any()),
     }
+
+
+def conductance_parameters(node: n.Conductance) -> np.ndarray:
+    return np.array([getattr(node, name) for name in conductance.PARAMETERS], np.float32).repeat(LANES)
 
 
 def _neuron(node: n.Neuron, p: dict[str, np.ndarray], given: Sum) -> tuple[int, dict[str, Any]]:

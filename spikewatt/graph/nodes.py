@@ -321,4 +321,39 @@ class LoihiNeuron(Node):
         return "loihi-cuba" if np.any(self.current_keep) else "loihi-lif"
 
 
-AnyNeuron = Neuron | LoihiNeuron
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Conductance(Node):
+    """A neuron whose inputs open conductances: the first excites, and a second inhibits. In each step:
+
+    g_e = excitation_decay × g_e + first;  g_i = inhibition_decay × g_i + second;  g = leak + g_e + g_i
+    v moves toward (leak × v_rest + g_e × v_excitation + g_i × v_inhibition) / g, by 1 − exp(−g × dt_over_c)
+    wait = max(wait − 1, 0), and v = v_rest while it is above 0
+    s = v >= threshold, and then v = v_rest and wait = refractory
+
+    Inputs are never negative, so v stays between the reversal potentials. It starts at v_rest.
+    """
+
+    kind = "conductance"
+    family: ClassVar[str] = "conductance"
+    excitation_decay: float
+    inhibition_decay: float
+    leak: float
+    dt_over_c: float
+    refractory: float  # the fewest steps from one spike to the next
+    v_rest: float = -65.0
+    v_excitation: float = 0.0
+    v_inhibition: float = -80.0
+    threshold: float = -50.0
+    emits: Literal["output", "charge"] = "output"
+
+    @property
+    def spiking(self) -> bool:
+        return self.emits == "output"
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        if len(shapes) > 2 or len(shapes[0]) != 1 or not self.v_rest < self.threshold:
+            raise ShapeError("it takes one or two flat inputs, and rests below its threshold")
+        return super().output_shape(*shapes)
+
+
+AnyNeuron = Neuron | LoihiNeuron | Conductance

@@ -161,6 +161,9 @@ def quantised(graph: Graph, bits: int) -> Graph:
         raise UserError(f"--bits is {bits}. Loihi's weights take 2 to 8.")
     if any(isinstance(node, n.LoihiNeuron) for node in graph.nodes.values()):
         raise UserError("The network is in Loihi's integers already. Leave out --bits.")
+    for name, own in graph.nodes.items():
+        if isinstance(own, n.AnyNeuron) and not isinstance(own, n.Neuron):
+            raise _refusal(name, f"has {own.family} neurons")
     draft = _Quantiser(_on_counts(graph), bits)
     draft.fold()
     for name in list(draft.nodes):

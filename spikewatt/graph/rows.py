@@ -47,7 +47,7 @@ def pool_stage(node: n.Pool, inputs: int, outputs: int) -> Stage:
 
 
 def traits(node: n.AnyNeuron) -> tuple[str, ...]:
-    if isinstance(node, n.LoihiNeuron):
+    if not isinstance(node, n.Neuron):
         return ("value",)
     return (node.reset, *["multi-spike"] * (node.fire == "count"))
 
@@ -101,7 +101,7 @@ def layers(graph: Graph) -> list[Layer]:
     for name, node in graph.nodes.items():
         if isinstance(node, n.Synapses):
             rows[name] = _synapses(graph, node, signals[node.inputs[0]])
-        elif isinstance(node, n.LoihiNeuron) or (isinstance(node, n.Neuron) and node.emits == "output"):
+        elif isinstance(node, n.LoihiNeuron) or (isinstance(node, n.AnyNeuron) and node.emits == "output"):
             shape, stateful = graph.shapes[name], node.family != "threshold"
             rows[name] = Layer(
                 name, node.family, math.prod(shape), stateful=stateful, shape=shape, traits=traits(node)

@@ -50,7 +50,7 @@ def _carried(graph: Graph, node: n.Node, reads: list[Carried]) -> Carried:
     match node:
         case n.Input():
             return Spikes() if node.spikes else Analog(DATA)
-        case n.Neuron() | n.LoihiNeuron() if node.spiking:
+        case _ if isinstance(node, n.AnyNeuron) and node.spiking:
             return Spikes()
         case n.Affine():
             return scaled(reads[0], node.scale, node.shift)

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, field_validator, model_validator
 
+from spikewatt.configs import Settings as Section
+from spikewatt.configs import lower
 from spikewatt.hwconfigs import units
 
 FORMAT = 1
@@ -13,12 +15,8 @@ Grade = Literal["measured", "vendor", "pre-silicon", "fitted", "derived", "assum
 GRADES: tuple[str, ...] = get_args(Grade)
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
-
 class Sourced(Section):
-    grade: Annotated[Grade, BeforeValidator(lambda text: str(text).lower())] = "assumed"
+    grade: Annotated[Grade, BeforeValidator(lower)] = "assumed"
     source: str = "not given"  # a key of `sources`, or words
 
 
@@ -79,12 +77,13 @@ def _whole(number: float) -> int:
 
 Count = Annotated[int, BeforeValidator(lambda text: _whole(units.parse(text, "")))]
 Bytes = Annotated[float, BeforeValidator(partial(units.parse, unit="B")), AfterValidator(_whole)]
-NeuronKind = Literal["if", "lif", "cuba-lif", "li", "loihi-lif", "loihi-cuba", "threshold"]
+NeuronKind = Literal[
+    "if", "lif", "cuba-lif", "li", "loihi-lif", "loihi-cuba", "threshold", "conductance", "tde"
+]
 LayerKind = Literal["conv", "linear", "one-to-one", "max-pool", "sum-pool"]
 
 
 class Base(Section):
-    format: int = FORMAT
     name: str
     title: str = ""
     note: str = ""

@@ -59,5 +59,13 @@ def prepare(graph: Graph, samples: Samples, notes: Sequence[str]) -> Job:
             )
         return frames
 
-    samples = samples.reshaped(shape)
+    def opening(index: int, frames: Frames) -> Frames:
+        if ((frames.values if isinstance(frames, Sparse) else frames) < 0).any():
+            raise UserError(
+                f"Sample {index} of {name} has negative values, which open no conductance. Give spikes."
+            )
+        return frames
+
+    conducts = any(isinstance(node, n.Conductance) for node in graph.nodes.values())
+    samples = (samples.mapped(opening) if conducts else samples).reshaped(shape)
     return Job.of(_with_input(graph, samples), samples.mapped(whole) if integer else samples, notes)

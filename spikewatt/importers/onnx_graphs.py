@@ -12,12 +12,14 @@ from onnx import helper, numpy_helper
 
 from spikewatt import limits
 from spikewatt.errors import UserError
+from spikewatt.files import check_format
 from spikewatt.graph import nodes as n
 from spikewatt.graph.network import Graph
 
 DOMAIN, FORMAT = "spikewatt", 1
 _OURS = {
-    kind.kind: kind for kind in (n.Neuron, n.LoihiNeuron, n.Pool, n.Gather, n.OneToOne, n.OverTime, n.Delay)
+    kind.kind: kind
+    for kind in (n.Neuron, n.LoihiNeuron, n.Conductance, n.Pool, n.Gather, n.OneToOne, n.OverTime, n.Delay)
 }
 _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
@@ -176,8 +178,7 @@ def convert(path: Path) -> tuple[Graph, list[str]]:
     limits.check(f"Bytes that {path} declares", declared, limits.MODEL_BYTES // 4)
     onnx.load_external_data_for_model(model, str(path.parent))
     about = json.loads({x.key: x.value for x in model.metadata_props}.get(DOMAIN, "{}"))
-    if about.get("format", FORMAT) != FORMAT:
-        raise UserError(f"{path} has format {about['format']}, from a later spikewatt. Upgrade it.")
+    check_format(path, about.get("format", FORMAT), FORMAT)
     stored = {x.name for x in model.graph.initializer}
     inputs = [x for x in model.graph.input if x.name not in stored]
     if not about:

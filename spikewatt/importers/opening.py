@@ -14,7 +14,7 @@ from spikewatt.files import require
 from spikewatt.graph import nodes as n
 from spikewatt.graph.network import Graph
 from spikewatt.graph.quantising import quantised
-from spikewatt.importers import graphs
+from spikewatt.importers import graphs, ping_files
 from spikewatt.models import builtin
 
 _CHANGES = {
@@ -63,7 +63,8 @@ class Model:
     notes: Sequence[str] = ()
     card: Any = None  # of our own checkpoints
     trained: bool = True
-    dt: float | None = None  # of a NIR file
+    dt: float | None = None  # of a NIR file or a bank model
+    dynamics: Any = None  # of a bank model, which has its own way of encoding images
 
     @property
     def frame(self) -> tuple[int, ...] | None:
@@ -89,10 +90,23 @@ class Model:
 
     def data_options(self, given: DataOptions) -> DataOptions:
         """Our own checkpoints know how their data was binned or encoded."""
+        if self.dynamics and given.encode:
+            if given.encode != "rate" or given.steps not in (None, self.dynamics.steps):
+                raise UserError(
+                    f"{self.name} encodes images as it was trained to. Leave out --encode and --steps."
+                )
+            return replace(given, encode=None, steps=None)
         if not self.card or given.steps or given.frame_ms:
             return given
         own = {key: getattr(given, key) or getattr(self.card, key) for key in ("bin", "encode")}
         return replace(given, steps=self.card.steps, frame_ms=self.card.frame_ms, **own)
+
+    def encoded(self, samples: Samples, seed: int) -> Samples:
+        return (
+            self.dynamics.encoded(samples, self.network.inputs[0].shape[0], seed)
+            if self.dynamics
+            else samples
+        )
 
     def job(self, samples: Samples, seed: int = 0) -> Job:
         job, bits = self._float_job(samples, seed), self.options.bits
@@ -113,11 +127,39 @@ class Model:
         return replace(job, notes=[*self.notes, *job.notes])
 
 
-def _from_graph_file(path: Path, options: ModelOptions) -> Model:
+def _describes_itself(path: Path, options: ModelOptions) -> None:
     if options.arch or options.layout or options.neurons or options.executor == "torch":
         raise UserError(
             f"{path} describes itself. --arch, --layout, --neuron and --executor are for torch models."
         )
+
+
+def _from_bank(path: Path, weights: Mapping[str, Any], options: ModelOptions) -> Model:
+    from spikewatt.models.checkpoint import Card
+
+    _describes_itself(path, options)
+    found = ping_files.config(beside := path.with_name(ping_files.CONFIG))
+    own, seed = ping_files.dynamics(beside, found), found.get("seed")
+    card = Card(
+        "",
+        {},
+        "mnist" * (found.get("dataset") == "mnist"),
+        training={"seed": seed} if isinstance(seed, int) else {},
+    )
+    name = path.resolve().parent.name + f" ({path.stem})" * (path.name != ping_files.SELECTED)
+    return Model(
+        name,
+        ping_files.graph(weights, own, path),
+        options,
+        ping_files.notes(found),
+        card,
+        dt=own.dt / 1000,
+        dynamics=own,
+    )
+
+
+def _from_graph_file(path: Path, options: ModelOptions) -> Model:
+    _describes_itself(path, options)
     if path.suffix.lower() == ".onnx":
         from spikewatt.importers import onnx_graphs
 
@@ -190,6 +232,8 @@ def _from_checkpoint(path: Path, options: ModelOptions) -> Model:
     saved, notes = checkpoints.model_in(content, path)
     if not isinstance(saved, dict):
         return Model(path.stem, saved, options, notes)
+    if ping_files.holds_one(saved):
+        return _from_bank(path, saved, options)
     if arch is None:
         raise _needs_arch(path, saved)
     module = _built(arch, arguments, saved)
@@ -197,6 +241,9 @@ def _from_checkpoint(path: Path, options: ModelOptions) -> Model:
 
 
 def open_model(given: Any, options: ModelOptions) -> Model:
+    if type(given).__module__ == "spikewatt.models.ping_module":
+        graph = ping_files.graph(given.published(), given.spec, "The model")
+        return Model("PingNet", graph, options, dt=given.spec.dt / 1000, dynamics=given.spec)
     if isinstance(given, Graph) or hasattr(given, "named_modules"):
         return Model(type(given).__name__, given, options)
     if not isinstance(given, str | Path):
@@ -207,6 +254,7 @@ def open_model(given: Any, options: ModelOptions) -> Model:
     if not path.exists() and given in builtin.ARCHITECTURES:
         return Model(str(given), _built(given, options.arch_args, {}), options, ["untrained"], trained=False)
     path = path if path.exists() else builtin.EXAMPLES.get(str(given), path)
+    path = path / ping_files.SELECTED if (path / ping_files.SELECTED).is_file() else path
     require(path, "Give a checkpoint, a NIR file, a Lava-DL network, or 'example'.")
     with path.open("rb") as file:
         if file.read(4) == b"\x89HDF" or path.suffix.lower() == ".onnx":

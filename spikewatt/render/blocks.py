@@ -1,6 +1,7 @@
 """A page as headings, paragraphs, tables and figures, and its forms for a terminal and in Markdown."""
 
 import io
+import json
 import re
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
@@ -112,3 +113,7 @@ def markdown(blocks: Sequence[Block]) -> str:
                 else _escaped(block)
             )
     return "\n\n".join(parts) + "\n"
+
+
+def table_or_json(found: dict[str, Any], page: Callable[[dict[str, Any]], Sequence[Block]], form: str) -> str:
+    return json.dumps(found, indent=1, allow_nan=False) + "\n" if form == "json" else terminal(page(found))

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-from collections.abc import Callable, Sequence
 from typing import Any
 
 from spikewatt.errors import choice
@@ -59,14 +58,6 @@ def _csv(report: Entry) -> str:
     lines: list[list[Any]] = [header, *([row.get(key) for key in header] for row in rows)]
     csv.writer(text, lineterminator="\n").writerows([*map(as_text, line)] for line in lines)
     return text.getvalue()
-
-
-def table_or_json(found: Entry, page: Callable[[Entry], Sequence[blocks.Block]], form: str) -> str:
-    return (
-        json.dumps(found, indent=1, allow_nan=False) + "\n"
-        if form == "json"
-        else blocks.terminal(page(found))
-    )
 
 
 def written(report: Entry, form: str) -> str:

@@ -2,7 +2,6 @@
 
 import base64
 import itertools
-import json
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 
 from spikewatt.files import write
 from spikewatt.render import figures
-from spikewatt.render.blocks import Block, Figure
+from spikewatt.render.blocks import Block, Figure, table_or_json
 from spikewatt.render.formats import as_text
 
 
@@ -40,12 +39,15 @@ def save_table(path: Path, table: Any) -> None:
     write(path, table.assign(**texts).rename(columns=as_text).to_csv(index=False, float_format="%.9g"))
 
 
-def save_folder(out: Path, title: str, blocks: Sequence[Block], tables: Mapping[str, Any]) -> None:
+def save_folder(out: Path, title: str, blocks: Sequence[Block], tables: Mapping[str, Any]) -> str:
+    """Gives a note of where it is."""
     for name, table in tables.items():
         save_table(out / f"{name}.csv", table)
     write(out / "report.html", document(title, blocks, out / "figures"))
+    return f"Wrote {out / 'report.html'}, with its tables and figures beside it."
 
 
-def records(table: Any) -> list[dict[str, Any]]:
-    """A frame as JSON's rows, with null for what is unknown."""
-    return json.loads(json.dumps(table.astype(object).where(table.notna(), None).to_dict("records")))
+def summary(about: Mapping[str, Any], tables: Mapping[str, Any], blocks: Sequence[Block], form: str) -> str:
+    """What a command that writes such a folder prints: its summary, or its tables as JSON."""
+    rows = {key: x.astype(object).where(x.notna(), None).to_dict("records") for key, x in tables.items()}
+    return table_or_json({"format": 1, **about, **rows}, lambda _: blocks, form)

@@ -98,16 +98,17 @@ class _Page:
         yield sentences(
             [f"{several(about['samples'], 'sample')} of {about['data']}, and {seeds}", *about["notes"]]
         )
+        shown = [price for price in self.prices if price != "simulated"][:3]
         rows = [
             [
                 name,
                 _points(x, "accuracy", False),
                 _number(x.ece),
-                *(joules(x[f"{price}_j"]) for price in self.prices[:4]),
+                *(joules(x[f"{price}_j"]) for price in shown),
             ]
             for name, x in zip(self.names, (first, second), strict=True)
         ]
-        yield Table(["clean", "accuracy, %", "ECE", *self.prices[:4]], rows)
+        yield Table(["clean", "accuracy, %", "ECE", *shown], rows)
 
     def seeds(self) -> Iterator[Block]:
         each, gaps = (

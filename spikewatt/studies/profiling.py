@@ -80,8 +80,10 @@ def samples_for(model: Model, data: Any, options: DataOptions, loaded: dict[Any,
     def load(options: DataOptions) -> Samples:
         if (key := (own if data is None else None, options)) not in loaded:
             loaded[key] = sources.load(own if data is None else data, options, model.frame, watching=True)
-        return loaded[key]
+        return model.encoded(loaded[key], options.seed)
 
+    if model.dynamics:
+        return load(model.data_options(options))
     if (trained := model.data_options(options)) != options:
         with contextlib.suppress(UserError):  # the data may be frames already
             return load(trained)

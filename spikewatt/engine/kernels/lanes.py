@@ -63,6 +63,13 @@ def _splat(builder: Any, x: Any) -> Any:
     return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None))
 
 
+def _halved(builder: Any, count: Any) -> Any:
+    """2 to the power of minus a whole number, written straight into a float's exponent."""
+    whole = ir.VectorType(ir.IntType(32), LANES)
+    exponent = builder.sub(ir.Constant(whole, [127] * LANES), builder.fptosi(count, whole))
+    return builder.bitcast(builder.shl(exponent, ir.Constant(whole, [23] * LANES)), _FLOATS)
+
+
 def _binary(function: Any, result: _Vector, emit: Callable[..., Any]) -> None:
     instruction = _instruction(result(floats, floats), emit)
     overload(function)(lambda a, b: (lambda a, b: instruction(a, b)) if a == b == floats else None)
@@ -82,6 +89,7 @@ store = _instruction(floats(_pointer, _int, floats), _store)
 splat = _instruction(floats(nb.float32), _splat)
 fma = _instruction(floats(floats, floats, floats), lambda b, *x: _call(b, "llvm.fmuladd.v16f32", _FLOATS, *x))
 floor = _instruction(floats(floats), lambda b, x: _call(b, "llvm.floor.v16f32", _FLOATS, x))
+halved = _instruction(floats(floats), _halved)
 where = _instruction(floats(flags, floats, floats), lambda b, *x: b.select(*x))
 larger = _instruction(floats(floats, floats), lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), y, x))
 total = _instruction(

@@ -6,6 +6,7 @@ from typing import Any
 
 import numba as nb
 
+from spikewatt.engine.kernels.conductance import CONDUCTANCE, conductance
 from spikewatt.engine.kernels.count import COUNT, count
 from spikewatt.engine.kernels.events import (
     FROM_BITS,
@@ -32,6 +33,7 @@ OPCODES = (
     POOL_BITS,
     POOL_DENSE,
     OVER_TIME,
+    CONDUCTANCE,
     RECALL,
     REMEMBER,
 )
@@ -70,8 +72,10 @@ def _entry(sources: str) -> Any:
                         pool_dense(address, clock)
                     elif opcode == 8:
                         over_time(address, clock)
+                    elif opcode == 9:
+                        conductance(address, clock)
                     else:
-                        delay(address, clock, opcode == 10)
+                        delay(address, clock, opcode == 11)
         return len(sources)
 
     return execute
