@@ -133,3 +133,18 @@ def run_listing_imports(*arguments):
     """Runs `spikewatt ...` in a new process, whose stderr names every module that it imports."""
     command = [sys.executable, "-X", "importtime", "-m", "spikewatt", *arguments]
     return subprocess.run(command, capture_output=True, text=True, check=True)
+
+
+TINY_BANK = [
+    word
+    for setting in "excitatory=64 inhibitory=16 t_ms=90 images=400 epochs=6 batch=72 input_weight=9 learning_rate=0.02".split()
+    for word in ("--set", setting)
+]
+
+
+def bars(folder):
+    """Images of one bar out of four, with speckle."""
+    y, path = np.arange(400) % 4, folder / "bars.npz"
+    x = np.eye(4).repeat(3, 1)[y, None] + spikes(400, 12, 12, rate=0.05)
+    np.savez(path, x=x.clip(0, 1), y=y)
+    return path

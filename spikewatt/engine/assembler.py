@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from spikewatt.engine import tables
-from spikewatt.engine.forms import Bits, Buffer, Dense, Events, Form, Grid, Sum, View
+from spikewatt.engine.forms import Bits, Buffer, Dense, Events, Form, Grid, Product, Sum, View
 from spikewatt.engine.kernels import events as ek
 from spikewatt.engine.kernels import conductance, neurons, pool
 from spikewatt.engine.kernels.lanes import LANES
@@ -162,13 +162,22 @@ class Assembler:
         self.emit(operation, [*(product.events for product in given.products), *given.addends], out, moving)
         return out
 
-    def conductance(self, given: Sequence[Dense], node: n.Conductance, column: int) -> Bits | Dense:
-        grid, spikes = given[0].grid, self.column(column)
+    def product(self, form: Form, grid: Grid) -> Product:
+        """A flat signal as events through weights: those that make it, or else ones."""
+        if isinstance(form, Sum) and form.grid == grid and len(form.products) == 1:
+            plain = not form.addends and not form.bias.any() and (form.gain == 1).all()
+            if plain and form.products[0].events.grid.size == form.products[0].events.grid.channels:
+                return form.products[0]
+        ones = np.ones((grid.channels, 1, 1, 1), np.float32)
+        return Product(self.events(form, grid), ones, (n.Window(1), n.Window(1)), grid.channels)
+
+    def conductance(self, given: Sequence[Product], node: n.Conductance, column: int) -> Bits | Dense:
+        grid, spikes = Grid(len(given[0].weight), 1, 1), self.column(column)
         bits, charges = Bits(grid), Dense(grid)
         operation = conductance.CONDUCTANCE(
-            excitation=given[0].buffer,
-            inhibition=given[1].buffer if given[1:] else Buffer(np.float32, fixed=grid.padded),
-            inhibited=len(given) - 1,
+            feeds=[FEED(**tables.feed(product, grid, grid.padded)[0]) for product in given],
+            feed_count=len(given),
+            sums=Buffer(np.float32, fixed=2 * grid.padded),
             parameters=tables.conductance_parameters(node),
             state=Buffer(np.float32, fixed=grid.padded // LANES * conductance.STATE),
             size=grid.padded,
@@ -180,7 +189,7 @@ class Assembler:
             spikes=spikes["table"],
             stride=spikes["stride"],
         )
-        self.emit(operation, given, out := bits if node.spiking else charges)
+        self.emit(operation, [product.events for product in given], out := bits if node.spiking else charges)
         return out
 
     def route(self, links: Sequence[Links], grid: Grid) -> Events:

@@ -87,7 +87,7 @@ class Plan:
                 column = self._columns.get((node.name, "spikes"), -1)
                 return code.layer(code.sum(code.held_over(reads[0])), node, shape, column, moving=True)
             case n.Conductance():
-                given = [code.dense(code.repeated(read), grid) for read in reads]
+                given = [code.product(code.repeated(read), grid) for read in reads]
                 return code.conductance(given, node, self._columns.get((node.name, "spikes"), -1))
             case n.Pool():
                 return self._pool(node, reads[0], grid)
@@ -173,9 +173,12 @@ class Plan:
         gains = 1 / node.divisors(shape).ravel()[targets % math.prod(grid[1:])]
         return self.code.route([Links(self.code.events(read), cells, targets, gains)], grid)
 
-    def _recall(self, node: n.Delay, grid: Grid) -> Dense:
-        out = Dense(grid)
-        size = out.buffer.per_step
+    def _recall(self, node: n.Delay, grid: Grid) -> Dense | Bits:
+        """Plain spikes wait as bits, which the ring takes 32 at a time as if they were floats."""
+        source = self.graph.nodes[node.inputs[0]]
+        plain = isinstance(source, n.AnyNeuron) and signals.is_binary(self.graph, source.name)
+        out = Bits(grid) if plain else Dense(grid)
+        size = out.buffer.per_step // (1 + plain)
         limits.check(f"Values that {node.name!r} holds back", size * node.steps, limits.SAMPLE_SIZE)
         ring = Buffer(np.float32, fixed=size * node.steps)
         recall = memory.RECALL(dense=out.buffer, ring=ring, size=size, steps=node.steps)
@@ -185,7 +188,12 @@ class Plan:
     def _remember(self, name: str, recall: int) -> None:
         """Close a delay. Its two halves need each other, so that they run step by step in one group."""
         code, node = self.code, self.graph.nodes[name]
-        source = code.dense(code.repeated(self._form(node.inputs[0])), self._forms[name].grid)
+        source, grid = code.repeated(self._form(node.inputs[0])), self._forms[name].grid
+        if not isinstance(self._forms[name], Bits):
+            source = code.dense(source, grid)
+        elif source.grid != grid:  # the neurons lie on the grid of what they read
+            source = code.layer(code.sum(source, grid), n.Neuron(decay=0.0), grid)
+        assert isinstance(source, Dense | Bits)
         fields = code.operations[recall].values | {"dense": source.buffer}
         remember = code.emit(memory.REMEMBER(**fields), [source, self._forms[name]])
         code.needs[recall].add(remember)

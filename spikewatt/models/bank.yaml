@@ -33,7 +33,7 @@ presets:
   reduced:  # a minute or two for a model on one core, at full width
     dt: 0.6
     images: 7000
-    epochs: 4
+    epochs: 3
     batch: 64
     learning_rate: 0.001
 

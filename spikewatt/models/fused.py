@@ -8,15 +8,12 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numba as nb
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from spikewatt.engine.kernels.lanes import LANES, fma, larger, load, splat, store, where
-from spikewatt.engine.kernels.structs import inlined, pointer_to
-
-_compiled = nb.njit(nogil=True, cache=True, error_model="numpy")
+from spikewatt.engine.kernels.structs import compiled, inlined, pointer_to
 
 
 @inlined
@@ -34,7 +31,7 @@ def _add_sums(sums: Any, first: Any, second: Any, size: int, spare: Any) -> None
         sums[1, channel] += spare[1, channel]
 
 
-@_compiled
+@compiled
 def _moments(sample: int, x: np.ndarray) -> np.ndarray:
     sums, spare = np.zeros((2, x.shape[4])), np.empty((2, x.shape[4]), np.float32)
     for t in range(len(x)):
@@ -63,7 +60,7 @@ def _emitted(charge: Any, tau: float) -> Any:
     return where(splat(1) > charge, splat(0), splat(1)) if tau else larger(charge, splat(0))
 
 
-@_compiled
+@compiled
 def _forward(sample: int, x: np.ndarray, norm: np.ndarray, tau: float, out: np.ndarray) -> None:
     channels, row = x.shape[4], x.shape[3] * x.shape[4]
     charges = np.empty(2 * row, np.float32)
@@ -80,7 +77,7 @@ def _forward(sample: int, x: np.ndarray, norm: np.ndarray, tau: float, out: np.n
                     store(pooled, pixel + channel, _emitted(larger(top, bottom), tau))
 
 
-@_compiled
+@compiled
 def _backward(
     sample: int, x: np.ndarray, norm: np.ndarray, tau: float, given: np.ndarray, out: np.ndarray
 ) -> np.ndarray:
@@ -118,7 +115,7 @@ def _backward(
     return sums
 
 
-@_compiled
+@compiled
 def _through_norm(sample: int, x: np.ndarray, terms: np.ndarray, out: np.ndarray) -> None:
     """out = out × terms[0] + x × terms[1] + terms[2]"""
     channels, own = x.shape[4], pointer_to(terms)

@@ -6,15 +6,13 @@ and then undone. Arrays are float32, and widths are whole vectors. A state is E'
 
 from typing import Any, NamedTuple
 
-import numba as nb
 import numpy as np
 
 from spikewatt.engine.kernels import conductance as k
 from spikewatt.engine.kernels.lanes import LANES, fma, larger, load, lowest_one, mask_of, splat, store, where
-from spikewatt.engine.kernels.structs import inlined, kernel, pointer_to, shifted
+from spikewatt.engine.kernels.structs import compiled, inlined, kernel, pointer_to, shifted, uncounted
 
-SPAN = 24
-_compiled = nb.njit(nogil=True, cache=True, error_model="numpy")
+SPAN = 12
 
 
 class Weights(NamedTuple):
@@ -55,7 +53,7 @@ def _advance(p: Any, before: Any, after: Any, excitation: Any, inhibition: Any, 
         store(inhibition, at, splat(0))
 
 
-@inlined
+@uncounted
 def _step(
     cells: Any, w: Any, pixels: Any, first: int, last: int, before: Any, after: Any, spare: Any
 ) -> None:
@@ -70,17 +68,22 @@ def _step(
     _advance(of_i, shifted(before, later), shifted(after, later), to_i, shifted(to_i, i), i)
 
 
-@_compiled
 def forward(
     cells: np.ndarray, w: Weights, starts: np.ndarray, pixels: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """What reaches the outputs as [sample, step, LANES], and the state at the start of each span."""
-    (e, i), count, steps = w.e_to_i.shape, len(starts), starts.shape[1] - 1
-    size = (e + i) // LANES * k.STATE
-    drive, kept = (
-        np.zeros((count, steps, LANES), np.float32),
-        np.empty((count, -(-steps // SPAN), size), np.float32),
-    )
+    count, steps, size = len(starts), starts.shape[1] - 1, sum(w.e_to_i.shape) // LANES * k.STATE
+    drive = np.zeros((count, steps, LANES), np.float32)
+    kept = np.empty(
+        (count, -(-steps // SPAN), size), np.float32
+    )  # NumPy asks for huge pages, and Numba does not
+    _forward(cells, w, starts, pixels, drive, kept)
+    return drive, kept
+
+
+@compiled
+def _forward(cells: Any, w: Any, starts: Any, pixels: Any, drive: Any, kept: Any) -> None:
+    (e, i), (count, steps, _), size = w.e_to_i.shape, drive.shape, kept.shape[2]
     work = np.zeros((2, size), np.float32)
     for sample in range(count):
         state, spare = pointer_to(work[0]), pointer_to(work[1])
@@ -92,7 +95,6 @@ def forward(
             _step(cells, w, pixels, starts[sample, t], starts[sample, t + 1], state, state, spare)
             out = shifted(pointer_to(drive), (sample * steps + t) * LANES)
             _along_spikes(pointer_to(cells), state, e, pointer_to(w.output), out, LANES, False)
-    return drive, kept
 
 
 @inlined
@@ -133,7 +135,49 @@ def _retreat(
         store(of_i, at, _flushed(fma(load(of_i, at), load(p, k.I_DECAY), of_move * inhibited)))
 
 
-@_compiled
+@uncounted
+def _again(cells: Any, w: Any, starts: Any, pixels: Any, kept: Any, past: Any, first: int, last: int) -> None:
+    for b in range(len(starts)):
+        for at in range(0, kept.shape[2], LANES):
+            store(pointer_to(past[b, 0]), at, load(pointer_to(kept[b, first // SPAN]), at))
+        for t in range(first, last):
+            before, after = pointer_to(past[b, t - first]), pointer_to(past[b, t - first + 1])
+            _step(cells, w, pixels, starts[b, t], starts[b, t + 1], before, after, pointer_to(past[0, -1]))
+
+
+@uncounted
+def _undo(
+    cells: Any,
+    w: Any,
+    starts: Any,
+    pixels: Any,
+    past: Any,
+    t: int,
+    for_e: Any,
+    for_i: Any,
+    onward: Any,
+    found: Any,
+    damping: float,
+    loop_trains: bool,
+) -> None:
+    (e, i), of_e, of_i = w.e_to_i.shape, pointer_to(cells[0]), pointer_to(cells[1])
+    for b in range(len(starts)):
+        before, after = pointer_to(past[b, t % SPAN]), pointer_to(past[b, t % SPAN + 1])
+        i_before, i_after = shifted(before, e // LANES * k.STATE), shifted(after, e // LANES * k.STATE)
+        inhibition, excitation, sent = pointer_to(for_e[2, b]), pointer_to(for_e[3, b]), pointer_to(onward[b])
+        spikes, v = pointer_to(for_e[0, b]), pointer_to(for_e[1, b])
+        _retreat(of_e, before, after, e, spikes, v, excitation, inhibition, damping)
+        spikes, v = pointer_to(for_i[0, b]), pointer_to(for_i[1, b])
+        _retreat(of_i, i_before, i_after, i, spikes, v, sent, pointer_to(for_i[2, b]), damping)
+        for event in range(starts[b, t], starts[b, t + 1]):
+            _add(pointer_to(found.input[pixels[event]]), excitation, e)
+        _along_spikes(of_e, after, e, pointer_to(found.output), shifted(sent, i), LANES, True)
+        if loop_trains:
+            _along_spikes(of_e, before, e, pointer_to(found.e_to_i), sent, i, True)
+            _along_spikes(of_i, i_before, i, pointer_to(found.i_to_e), inhibition, e, True)
+
+
+@compiled
 def backward(
     cells: np.ndarray,
     w: Weights,
@@ -155,66 +199,20 @@ def backward(
         np.zeros((3, count, i), np.float32),
     )  # spikes, v, g_i, g_e
     onward = np.zeros((count, i + LANES), np.float32)  # the gradients of I's g_e, and of the outputs' drive
-    past, later = np.zeros((count, SPAN + 2, kept.shape[2]), np.float32), e // LANES * k.STATE
-    of_e, of_i = pointer_to(cells[0]), pointer_to(cells[1])
+    past, given = np.zeros((count, SPAN + 2, kept.shape[2]), np.float32), (cells, w, starts, pixels)
     for span in range(kept.shape[1] - 1, -1, -1):
         first, last = span * SPAN, min(steps, (span + 1) * SPAN)
-        for b in range(count):
-            for at in range(0, kept.shape[2], LANES):
-                store(pointer_to(past[b, 0]), at, load(pointer_to(kept[b, span]), at))
-            for t in range(first, last):
-                before, after = pointer_to(past[b, t - first]), pointer_to(past[b, t - first + 1])
-                _step(
-                    cells, w, pixels, starts[b, t], starts[b, t + 1], before, after, pointer_to(past[0, -1])
-                )
+        _again(*given, kept, past, first, last)
         for t in range(last - 1, first - 1, -1):
-            for b in range(count):
-                store(pointer_to(onward[b]), i, load(pointer_to(of_drive[b, t]), 0))
+            onward[:, i:] = of_drive[:, t]
             np.dot(onward, from_e, for_e[0])
             if i:
                 np.dot(for_e[2], from_i, for_i[0])
-            for b in range(count):
-                before, after = pointer_to(past[b, t - first]), pointer_to(past[b, t - first + 1])
-                inhibition, excitation, sent = (
-                    pointer_to(for_e[2, b]),
-                    pointer_to(for_e[3, b]),
-                    pointer_to(onward[b]),
-                )
-                _retreat(
-                    of_e,
-                    before,
-                    after,
-                    e,
-                    pointer_to(for_e[0, b]),
-                    pointer_to(for_e[1, b]),
-                    excitation,
-                    inhibition,
-                    damping,
-                )
-                own = pointer_to(for_i[0, b]), pointer_to(for_i[1, b]), sent, pointer_to(for_i[2, b])
-                _retreat(
-                    of_i,
-                    shifted(before, later),
-                    shifted(after, later),
-                    i,
-                    own[0],
-                    own[1],
-                    own[2],
-                    own[3],
-                    damping,
-                )
-                for event in range(starts[b, t], starts[b, t + 1]):
-                    _add(pointer_to(found.input[pixels[event]]), excitation, e)
-                _along_spikes(of_e, after, e, pointer_to(found.output), shifted(sent, i), LANES, True)
-                if loop_trains:
-                    _along_spikes(of_e, before, e, pointer_to(found.e_to_i), sent, i, True)
-                    _along_spikes(
-                        of_i, shifted(before, later), i, pointer_to(found.i_to_e), inhibition, e, True
-                    )
+            _undo(*given, past, t, for_e, for_i, onward, found, damping, loop_trains)
     return found
 
 
-@_compiled
+@compiled
 def charges(drive: np.ndarray, decay: float, gain: float) -> np.ndarray:
     """The outputs' membranes before each reset."""
     found = np.empty_like(drive)
@@ -226,7 +224,7 @@ def charges(drive: np.ndarray, decay: float, gain: float) -> np.ndarray:
     return found
 
 
-@_compiled
+@compiled
 def through_charges(
     charge: np.ndarray, of_score: np.ndarray, decay: float, gain: float, counts: bool
 ) -> np.ndarray:

@@ -15,6 +15,7 @@ from spikewatt.engine.kernels.structs import (
     kernel,
     shifted,
 )
+from spikewatt.engine.kernels.synapses import FEED, add_feed
 
 PARAMETERS = (
     "excitation_decay",
@@ -31,9 +32,9 @@ E_DECAY, I_DECAY, LEAK, DT_OVER_C, V_REST, V_E, V_I, THRESHOLD, REFRACTORY = ran
 V, G_E, G_I, WAIT, STATE = range(0, 5 * LANES, LANES)  # places in the state of one vector, and its size
 
 CONDUCTANCE = Struct(
-    excitation=FLOATS,
-    inhibition=FLOATS,
-    inhibited=INT,  # if not, `inhibition` is one step of zeros
+    feeds=INT,  # the excitation's, and then any inhibition's
+    feed_count=INT,
+    sums=FLOATS,  # of each
     parameters=FLOATS,
     state=FLOATS,
     size=INT,  # padded
@@ -45,7 +46,7 @@ CONDUCTANCE = Struct(
     spikes=LONGS,
     stride=INT,
 )
-_conductance = CONDUCTANCE.at
+_conductance, _feed = CONDUCTANCE.at, FEED.at
 
 
 @inlined
@@ -96,18 +97,17 @@ def rest(p: Any, state: Any, size: int) -> None:
 @kernel
 def conductance(address: int, clock: Clock) -> None:
     op = _conductance(address, 0)
-    p, size, state, probed = op.parameters, op.size, op.state, op.probed
+    p, size, state, sums, probed = op.parameters, op.size, op.state, op.sums, op.probed
     if clock.base + clock.first == 0:
         rest(p, state, size)
     for t in range(clock.first, clock.last):
-        excitation, inhibition = (
-            shifted(op.excitation, t * size),
-            shifted(op.inhibition, t * size * op.inhibited),
-        )
+        for index in range(op.feed_count):
+            add_feed(_feed(op.feeds, index), shifted(sums, index * size), 0, 0, t)
         masks, spikes, vectors = shifted(op.masks, t * op.mask_row), 0, size // LANES
         for vector in range(vectors):
             own, at = shifted(state, vector * STATE), vector * LANES
-            charge, mask = advance(p, own, own, load(excitation, at), load(inhibition, at))
+            charge, mask = advance(p, own, own, load(sums, at), load(sums, size + at))
+            store(sums, size + at, store(sums, at, splat(0)))
             masks[vector] = mask
             spikes += v16.count_ones(mask)
             if probed:

@@ -1,14 +1,14 @@
 """The two ends of a run, which Python calls for each sample: frames in, and the class out."""
 
-import numba as nb
 import numpy as np
 
 from spikewatt.engine.kernels.lanes import lowest_one, nonzero_bytes
+from spikewatt.engine.kernels.structs import compiled
 
 READOUTS = ("sum", "max", "last")
 
 
-@nb.njit(nogil=True, cache=True)
+@compiled
 def list_frames(frames: np.ndarray, starts: np.ndarray, cells: np.ndarray, values: np.ndarray) -> None:
     """The non-zero values of [steps, cells], found 64 bytes at a time."""
     (steps, size), flat, count = frames.shape, frames.ravel(), 0
@@ -30,7 +30,7 @@ def list_frames(frames: np.ndarray, starts: np.ndarray, cells: np.ndarray, value
         starts[t + 1] = count
 
 
-@nb.njit(nogil=True, cache=True)
+@compiled
 def answers(
     starts: np.ndarray, cells: np.ndarray, values: np.ndarray, size: int, readout: int
 ) -> tuple[np.ndarray, np.ndarray]:

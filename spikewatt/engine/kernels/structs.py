@@ -20,6 +20,8 @@ MASKS = nb.types.CPointer(nb.uint16)
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 kernel = nb.njit(**_OPTIONS)
 inlined = nb.njit(forceinline=True, **_OPTIONS)  # constant arguments then fold away
+uncounted = nb.njit(_nrt=False, **_OPTIONS)  # it takes arrays but makes none, and so counts no references
+compiled = nb.njit(nogil=True, cache=True, error_model="numpy")  # for Python to call
 
 
 class Clock(NamedTuple):
