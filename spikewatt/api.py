@@ -117,9 +117,10 @@ def profile(
         raise UserError("Saved counts are priced as they are. Leave out the data options, or give the model.")
     if not all(saved):
         from spikewatt.importers import opening
+        from spikewatt.importers.model import OPTIONS
         from spikewatt.studies import profiling
 
-        for_model, for_data = opening.split_options({key: given[key] for key in opening.OPTIONS})
+        for_model, for_data = opening.split_options({key: given[key] for key in OPTIONS})
         open_at = opening.open_models(models, for_model)
         opened = {at: open_at(at) for at, own in enumerate(saved) if not own}
         with workers(threads, cluster) as pool:

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from spikewatt import limits
 from spikewatt.counts import DATA, About, Counts, Layer
-from spikewatt.errors import UserError, blame
+from spikewatt.errors import blame
 from spikewatt.files import atomic, check_format
 
 FORMAT = 1

@@ -8,6 +8,10 @@ class UserError(Exception):
     """Bad input. The message is one line that names the cause and the way out."""
 
 
+class NotEvents(UserError):
+    """The data cannot be binned or encoded as asked, since it is frames already."""
+
+
 def brief(error: BaseException) -> str:
     """The first line of another library's error."""
     lines = str(error).strip().splitlines()

@@ -8,7 +8,7 @@ import warnings
 
 import typer
 
-from spikewatt.cli import bank, export, hw, measure, profile, study, train
+from spikewatt.cli import bank, egomotion, export, hw, measure, profile, study, train
 from spikewatt.errors import UserError, brief
 
 _ABOUT = "What a spiking network will cost on neuromorphic hardware."
@@ -71,6 +71,7 @@ def main() -> None:
         train=train.command,
         study=study.command,
         serve=study.serve,
+        egomotion=egomotion.command,
         measure=measure.command,
         setup_lava=export.setup_lava,
     )

@@ -1,17 +1,19 @@
 """AEDAT 3.1, and DVS128Gesture as IBM ships it: long recordings, each with a table of labelled spans."""
 
+import itertools
 import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache as once
 from functools import partial
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
 from spikewatt import limits
 from spikewatt.data import cache
-from spikewatt.data.recording import Recording, event_samples
+from spikewatt.data.recording import Recording, event_samples, joined
 from spikewatt.data.samples import DataOptions, Pending, Samples
 from spikewatt.data.sparse import Sparse
 from spikewatt.data.tables import read_table
@@ -23,33 +25,43 @@ _END = b"#!END-HEADER\r\n"
 _PACKET = struct.Struct(
     "<hhiiiiii"
 )  # type, source, event size, time offset, overflows, capacity, used, valid
-_POLARITY = 1
+_POLARITY, _PACKETS = 1, 256  # a packet's type; packets in a chunk
 _AGAIN = "Unpack DvsGesture.tar.gz there again."
 
 
-def read(path: Path) -> Recording:
-    limits.check(f"Bytes in {path}", path.stat().st_size, 8 * limits.EVENTS, "Cut the recording into parts.")
-    content = path.read_bytes()
-    end = content.find(_END, 0, limits.TEXT_BYTES)
-    if not content.startswith(b"#!AER-DAT3.1") or end < 0 or not re.search(rb"#Format: *RAW", content[:end]):
-        raise UserError(f"{path} is not uncompressed AEDAT 3.1. Copy it again, or convert it to AEDAT 4.")
-    at, bodies, overflows, view = end + len(_END), [], [], memoryview(content)
-    while at + _PACKET.size <= len(content):
-        kind, _, size, _, overflow, capacity, used, _ = _PACKET.unpack_from(content, at)
-        if size <= 0 or not 0 <= used <= capacity or (kind == _POLARITY and size != 8):
+def _packets(path: Path, file: IO[bytes]) -> Iterator[tuple[bytes, int]]:
+    """The events of each packet of polarities, and how often its clock has overflowed."""
+    at, end = file.tell(), path.stat().st_size
+    while at + _PACKET.size <= end:
+        file.seek(at)
+        kind, _, size, _, overflow, capacity, used, _ = _PACKET.unpack(file.read(_PACKET.size))
+        after = at + _PACKET.size + size * capacity
+        if size <= 0 or not 0 <= used <= capacity or after > end or (kind == _POLARITY and size != 8):
             break
-        at += _PACKET.size
         if kind == _POLARITY:
-            bodies.append(view[at : at + 8 * used])
-            overflows.append(overflow)
-        at += size * capacity
-    if at != len(content):
-        raise UserError(f"{path} is cut short or damaged near byte {min(at, len(content)):,}. Copy it again.")
-    data, t = np.frombuffer(b"".join(bodies), "<i4").reshape(-1, 2).T
-    t = t + np.repeat(np.array(overflows, np.int64) << 31, [len(body) // 8 for body in bodies])
-    sensor = SENSOR if b"DVS128" in content[:end] else None
-    events = Recording(str(path), t, data >> 17 & 0x7FFF, data >> 2 & 0x7FFF, data >> 1 & 1, sensor)
-    return events if (valid := data & 1 == 1).all() else events[valid]
+            yield file.read(8 * used), overflow
+        at = after
+    if at != end:
+        raise UserError(f"{path} is cut short or damaged near byte {at:,}. Copy it again.")
+
+
+def chunks(path: Path) -> Iterator[Recording]:
+    with path.open("rb") as file:
+        header, ended, _ = file.read(limits.TEXT_BYTES).partition(_END)
+        if not (header.startswith(b"#!AER-DAT3.1") and ended and re.search(rb"#Format: *RAW", header)):
+            raise UserError(f"{path} is not uncompressed AEDAT 3.1. Copy it again, or convert it to AEDAT 4.")
+        file.seek(len(header) + len(_END))
+        packets, sensor = _packets(path, file), SENSOR if b"DVS128" in header else None
+        while some := list(itertools.islice(packets, _PACKETS)):
+            bodies, overflows = zip(*some, strict=True)
+            data, t = np.frombuffer(b"".join(bodies), "<i4").reshape(-1, 2).T
+            t = t + np.repeat(np.array(overflows, np.int64) << 31, [len(body) // 8 for body in bodies])
+            events = Recording(str(path), t, data >> 17 & 0x7FFF, data >> 2 & 0x7FFF, data >> 1 & 1, sensor)
+            yield events if (valid := data & 1 == 1).all() else events[valid]
+
+
+def read(path: Path) -> Recording:
+    return joined(str(path), chunks(path))
 
 
 def label_file(recording: Path) -> Path:

@@ -119,6 +119,21 @@ class Stored:
             values = np.frombuffer(file.read(math.prod(self.shape) * self.dtype.itemsize), self.dtype)
             return values.reshape(self.shape, order="F" if self.fortran else "C")
 
+    def blocks(self, rows: int) -> Iterator[np.ndarray]:
+        if not self.shape:
+            raise UserError(f"{self.name} holds a single value where a list is needed. Check the file.")
+        if self.fortran and len(self.shape) > 1:
+            yield self.whole()
+            return
+        size = math.prod(self.shape[1:]) * self.dtype.itemsize
+        limits.check(f"Bytes in a row of {self.name}", size, 1024)
+        limits.check(f"Rows in {self.name}", self.shape[0], limits.STREAMED_EVENTS)
+        with blame(f"{self.name} is damaged", "Copy it again."), self.open() as file:
+            file.seek(self.offset)
+            for first in range(0, self.shape[0], rows):
+                count = min(rows, self.shape[0] - first)
+                yield np.frombuffer(file.read(count * size), self.dtype).reshape(count, *self.shape[1:])
+
     def stream(self, indices: Sequence[int]) -> Iterator[Pending]:
         size = math.prod(self.shape[1:]) * self.dtype.itemsize
         with blame(f"{self.name} is damaged", "Copy it again."), self.open() as file:

@@ -5,13 +5,15 @@ N-MNIST's format, which are fixed-size records, and are decoded here.
 """
 
 import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from spikewatt import limits
 from spikewatt.data import aedat3
-from spikewatt.data.recording import Recording
+from spikewatt.data.recording import CHUNK, Recording
 from spikewatt.errors import UserError, blame
 
 SUFFIXES = (".aedat", ".aedat4", ".raw", ".dat", ".es")
@@ -26,11 +28,6 @@ def _records(name: str, body: bytes, dtype: str, per_event: int) -> np.ndarray:
     return np.frombuffer(body, dtype).reshape(-1, per_event)
 
 
-def _unwrapped(t: np.ndarray) -> np.ndarray:
-    """A 32-bit clock in µs starts again after 72 minutes."""
-    return int(t[0]) + np.cumsum(np.diff(t, prepend=t[:1]).astype(np.int32), dtype=np.int64) if len(t) else t
-
-
 def nmnist(name: str, content: bytes) -> Recording:
     """Five bytes an event: x, y, a polarity bit and 23 bits of time."""
     rows = _records(name, content, "u1", 5)
@@ -43,35 +40,57 @@ def nmnist(name: str, content: bytes) -> Recording:
     return events[~overflows]
 
 
-def _header(path: Path, mark: bytes) -> tuple[str, bytes]:
-    """The lines that start with `mark`, and what follows them."""
-    content = path.read_bytes()
-    header = re.match(b"(?:" + mark + rb"[^\x00-\x08\n]*\n)*+", content)
+def _header(path: Path, mark: bytes) -> tuple[str, int]:
+    """The lines that start with `mark`, and where they end."""
+    with path.open("rb") as file:
+        header = re.match(b"(?:" + mark + rb"[^\x00-\x08\n]*\n)*+", file.read(8 * limits.TEXT_BYTES))
     assert header is not None
-    return header[0].decode("latin-1"), content[header.end() :]
+    return header[0].decode("latin-1"), header.end()
 
 
-def _aedat2(path: Path) -> Recording:
-    header, body = _header(path, b"#")
-    address, t = _records(str(path), body, ">u4", 2).T.astype(np.uint32)
+def _pairs(path: Path, start: int, dtype: str) -> Iterator[np.ndarray]:
+    """Chunks of events of two 32-bit words each."""
+    with path.open("rb") as file:
+        file.seek(start)
+        while body := file.read(8 * CHUNK):
+            yield _records(str(path), body, dtype, 2).T.astype(np.uint32)
+
+
+def _unwrapped(chunks: Iterable[Recording]) -> Iterator[Recording]:
+    """A 32-bit clock in µs starts again after 72 minutes."""
+    last = None
+    for events in filter(len, chunks):
+        last = int(events.t[0]) if last is None else last
+        t = last + np.cumsum(
+            np.diff(events.t, prepend=np.uint32(last % 2**32)).astype(np.int32), dtype=np.int64
+        )
+        last = int(t[-1])
+        yield replace(events, t=t)
+
+
+def _aedat2(path: Path) -> Iterator[Recording]:
+    header, start = _header(path, b"#")
     chip = re.search(r"AEChip: *(\S+)", header)
     model = chip[1].rpartition(".")[2].lower() if chip else "dvs128"
-    if davis := re.search(r"davis\D*(240|346|640)", model):
-        width, height = _DAVIS[davis[1]]
-        kept = (address >> 31 == 0) & (address >> 10 & 1 == 0)  # not frames, inertial data or triggers
-        address, t = address[kept], t[kept]
-        x, y, on = address >> 12 & 1023, address >> 22 & 511, address >> 11 & 1
-    elif model in ("dvs128", "tmpdiff128") and address.max(initial=0) < 2**16:
-        width = height = 128
-        address, t = address[address < 2**15], t[address < 2**15]  # not synchronisation pulses
-        x, y, on = address >> 1 & 127, address >> 8 & 127, 1 - (address & 1)
-    else:
-        camera = f"a {model}" if chip else "a camera that it does not name"
-        raise UserError(f"{path} is from {camera}. Only DVS128 and DAVIS are known: convert it to AEDAT 4.")
-    if x.max(initial=0) >= width or y.max(initial=0) >= height:
-        raise UserError(f"{path} has events outside its {width}x{height} sensor. Copy it again.")
-    columns = (width - 1 - x).astype(np.int32), (height - 1 - y).astype(np.int32), on
-    return Recording(str(path), _unwrapped(t), *columns, (width, height))
+    for address, t in _pairs(path, start, ">u4"):
+        if davis := re.search(r"davis\D*(240|346|640)", model):
+            width, height = _DAVIS[davis[1]]
+            kept = (address >> 31 == 0) & (address >> 10 & 1 == 0)  # not frames, inertial data or triggers
+            address, t = address[kept], t[kept]
+            x, y, on = address >> 12 & 1023, address >> 22 & 511, address >> 11 & 1
+        elif model in ("dvs128", "tmpdiff128") and address.max(initial=0) < 2**16:
+            width = height = 128
+            address, t = address[address < 2**15], t[address < 2**15]  # not synchronisation pulses
+            x, y, on = address >> 1 & 127, address >> 8 & 127, 1 - (address & 1)
+        else:
+            camera = f"a {model}" if chip else "a camera that it does not name"
+            raise UserError(
+                f"{path} is from {camera}. Only DVS128 and DAVIS are known: convert it to AEDAT 4."
+            )
+        if x.max(initial=0) >= width or y.max(initial=0) >= height:
+            raise UserError(f"{path} has events outside its {width}x{height} sensor. Copy it again.")
+        columns = (width - 1 - x).astype(np.int32), (height - 1 - y).astype(np.int32), on
+        yield Recording(str(path), t, *columns, (width, height))
 
 
 def _stated_size(header: str) -> tuple[int, int] | None:
@@ -82,18 +101,18 @@ def _stated_size(header: str) -> tuple[int, int] | None:
     return both and (int(both[1]), int(both[2]))
 
 
-def _dat(path: Path) -> Recording:
-    header, body = _header(path, b"%")
-    if not header or body[:2] not in (b"\x00\x08", b"\x0c\x08"):
+def _dat(path: Path, opening: bytes) -> Iterator[Recording]:
+    header, start = _header(path, b"%")
+    if not header or opening[start : start + 2] not in (b"\x00\x08", b"\x0c\x08"):
         raise UserError(f"{path} is not a Prophesee DAT file of change events. Check the file.")
     if not re.search(r"Version +2", header):
         raise UserError(f"{path} is DAT older than version 2. Convert it with Prophesee's tools.")
-    t, address = _records(str(path), body[2:], "<u4", 2).T
-    x, y = (address & 0x3FFF).astype(np.int32), (address >> 14 & 0x3FFF).astype(np.int32)
-    return Recording(str(path), _unwrapped(t), x, y, address >> 28 != 0, _stated_size(header))
+    for t, address in _pairs(path, start + 2, "<u4"):
+        x, y = (address & 0x3FFF).astype(np.int32), (address >> 14 & 0x3FFF).astype(np.int32)
+        yield Recording(str(path), t, x, y, address >> 28 != 0, _stated_size(header))
 
 
-def _faery(path: Path, start: bytes) -> Recording:
+def _faery(path: Path, start: bytes) -> Iterator[Recording]:
     try:
         import faery
     except ImportError:
@@ -111,26 +130,20 @@ def _faery(path: Path, start: bytes) -> Recording:
         stream = faery.events_stream_from_file(
             path, dimensions_fallback=sensor or (2048, 2048), file_type=kind
         )
-        packets, count = [np.zeros(0, faery.EVENTS_DTYPE)], 0
         for packet in stream:
-            packets.append(packet)
-            count += len(packet)
-            limits.check(f"Events in {path}", count, limits.EVENTS, "Cut the recording into parts.")
-        sensor = sensor if raw else stream.dimensions()
-    t, x, y, on = (np.concatenate([packet[key] for packet in packets]) for key in ("t", "x", "y", "on"))
-    return Recording(str(path), t.view(np.int64), x, y, on, sensor)
+            t, x, y, on = (packet[key].copy() for key in ("t", "x", "y", "on"))
+            yield Recording(str(path), t.view(np.int64), x, y, on, sensor if raw else stream.dimensions())
 
 
-def read(path: Path) -> Recording:
-    limits.check(f"Bytes in {path}", path.stat().st_size, 8 * limits.EVENTS, "Cut the recording into parts.")
+def chunks(path: Path) -> Iterator[Recording]:
     with path.open("rb") as file:
-        start = file.read(4096)
+        start = file.read(2**16)
     if path.suffix.lower() == ".dat" and not start.startswith(b"#!AER-DAT"):
-        return _dat(path)
+        return _unwrapped(_dat(path, start))
     if path.suffix.lower() == ".raw" or start.startswith((b"#!AER-DAT4", b"Event Stream")):
-        return _faery(path, start)
+        return _faery(path, start[:4096])
     if start.startswith(b"#!AER-DAT3"):
-        return aedat3.read(path)
+        return aedat3.chunks(path)
     if start.startswith(b"#!AER-DAT2"):
-        return _aedat2(path)
+        return _unwrapped(_aedat2(path))
     raise UserError(f"{path} does not start like AEDAT 2, 3 or 4, or Event Stream. Check the file.")

@@ -9,7 +9,7 @@ import numpy as np
 from spikewatt import limits
 from spikewatt.data.samples import DataOptions, Samples
 from spikewatt.data.sparse import Frames, Sparse
-from spikewatt.errors import UserError
+from spikewatt.errors import NotEvents, UserError
 
 
 def _generator(image: np.ndarray, *seeds: int) -> np.random.Generator:
@@ -44,7 +44,7 @@ def sparse_rate(image: np.ndarray, tops: Sequence[float], steps: int, *seeds: in
 def encoded(samples: Samples, options: DataOptions) -> Samples:
     stills, steps = samples.as_stills(), options.steps
     if stills.form != "still":
-        raise UserError(f"--encode is for still images, and {samples.name} has steps already. Leave it out.")
+        raise NotEvents(f"--encode is for still images, and {samples.name} has steps already. Leave it out.")
     if steps is None:
         raise UserError("--encode needs the number of steps to show each image for. Add --steps.")
     limits.check("Values in one encoded sample", steps * int(np.prod(stills.shape)), limits.SAMPLE_SIZE)

@@ -1,5 +1,6 @@
 """Raw events, and binning them into frames without losing one."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +10,8 @@ from spikewatt import limits
 from spikewatt.data.samples import DataOptions, Samples, Stream
 from spikewatt.data.sparse import Sparse
 from spikewatt.errors import UserError
+
+CHUNK = 2**18  # events that a reader decodes at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,42 +35,64 @@ class Recording:
     def extent(self) -> tuple[int, int]:
         return int(self.x.max(initial=0)) + 1, int(self.y.max(initial=0)) + 1
 
-    def binned(self, sensor: tuple[int, int], options: DataOptions) -> Sparse:
-        """Frames of [polarity, row, column]."""
-        (width, height), (right, bottom) = sensor, self.extent()
+    def require_within(self, sensor: tuple[int, int] | None) -> None:
+        (right, bottom), (width, height) = self.extent(), sensor or (2**15, 2**15)
         if right > width or bottom > height:
             raise UserError(
                 f"{self.name} has events out to x = {right - 1}, y = {bottom - 1}, past a sensor of "
                 f"{width}x{height}. Check that the file is sound, or give --sensor WIDTHxHEIGHT."
             )
+
+    def binned(self, sensor: tuple[int, int], options: DataOptions) -> Sparse:
+        """Frames of [polarity, row, column]."""
+        self.require_within(sensor)
+        width, height = sensor
         cells = (self.p.astype(np.int32) * height + self.y) * width + self.x
         return binned(self.name, self.t, cells, (2, height, width), options)
 
 
-def from_columns(name: str, t: Any, x: Any, y: Any, p: Any, per_unit: float | None = None) -> Recording:
-    """Events from a list that a user made. `per_unit` is the µs in one unit of `t`, where it is stated."""
+def joined(name: str, chunks: Iterable[Recording]) -> Recording:
+    parts, count = [], 0
+    for chunk in chunks:
+        limits.check(
+            f"Events in {name}", count := count + len(chunk), limits.EVENTS, "Cut the recording into parts."
+        )
+        parts.append(chunk)
+    parts = parts or [
+        Recording(name, *(np.zeros(0, kind) for kind in (np.int64, np.int16, np.int16, np.bool_)))
+    ]
+    columns = {
+        key: np.concatenate([getattr(part, key) for part in parts]) for key in "txyp" if len(parts) > 1
+    }
+    return replace(parts[0], **columns)
+
+
+def from_columns(
+    name: str, t: Any, x: Any, y: Any, p: Any, per_unit: float, sensor: tuple[int, int] | None = None
+) -> Recording:
+    """Events from a list that a user made. `per_unit` is the µs in one unit of `t`."""
     if len({np.shape(column) for column in (t, x, y, p)}) != 1 or np.ndim(t) != 1:
         raise UserError(
             f"In {name}, t, x, y and p are not four lists of one length. Save one entry per event."
         )
     for label, column in zip("txyp", (t, x, y, p), strict=True):
-        if column.dtype.kind not in "biuf" or not np.isfinite(column).all():
+        whole = column.dtype.kind in "biu"
+        if not whole and (column.dtype.kind != "f" or not np.isfinite(column).all()):
             raise UserError(
                 f"Column {label} of {name} holds something that is no number. Remove those events."
             )
-        if label in "xy" and ((column < 0) | (column > 32767) | (column != column // 1)).any():
+        if label in "xy" and not (
+            0 <= column.min(initial=0) <= int(column.max(initial=0)) < 2**15
+            and (whole or (column == np.rint(column)).all())
+        ):
             raise UserError(
                 f"Column {label} of {name} holds values that are no pixels. Check the column order."
             )
-    if not (np.isin(p, (0, 1)).all() or np.isin(p, (-1, 1)).all()):
+    if not (((p == 0) | (p == 1)).all() or (np.abs(p) == 1).all()):
         raise UserError(f"The polarities in {name} are neither 0 and 1 nor -1 and 1. Check the column order.")
-    note = ""
-    if per_unit is None:
-        per_unit = 1 if (t == t // 1).all() else 1e6
-        note = "whole times read as µs" if per_unit == 1 else "fractional times read as seconds"
     limits.check(f"The latest time in {name}, in µs", float(np.abs(t).max(initial=0)) * per_unit, 2**62)
     micros = t if t.dtype.kind != "f" and per_unit == 1 else np.rint(t.astype(np.float64) * per_unit)
-    return Recording(name, micros.astype(np.int64), x.astype(np.int32), y.astype(np.int32), p > 0, note=note)
+    return Recording(name, micros.astype(np.int64), x.astype(np.int32), y.astype(np.int32), p > 0, sensor)
 
 
 def binned(

@@ -10,7 +10,7 @@ import numpy as np
 
 from spikewatt import limits
 from spikewatt.data import aedat3, arrays, cache, cameras, event_lists
-from spikewatt.data.recording import Recording, binning, event_samples, from_columns
+from spikewatt.data.recording import Recording, binning, event_samples, from_columns, joined
 from spikewatt.data.samples import DataOptions, Samples, by_index
 from spikewatt.data.sparse import Sparse
 from spikewatt.errors import UserError
@@ -51,19 +51,29 @@ class File:
         if kind not in (".npy", ".npz"):
             if self.unpack:
                 raise UserError(f"{name} is inside an archive. Unpack it, and give the folder.")
-            return event_lists.text(self.path) if kind in TEXT else cameras.read(self.path)
+            return joined(name, event_lists.text(self.path) if kind in TEXT else cameras.chunks(self.path))
         stored = self.stored()
         if isinstance(stored, dict):
             if keys := event_lists.event_keys(list(stored)):
-                return event_lists.named(name, {key: stored[key]().whole(limits.EVENTS) for key in keys})
+                return next(
+                    event_lists.named(name, [{key: stored[key]().whole(limits.EVENTS) for key in keys}])
+                )
             stored = stored[arrays.frames_key(list(stored), name)]()
         if stored.dtype.names:
             rows = stored.whole(limits.EVENTS)
-            return event_lists.named(name, {key: rows[key] for key in stored.dtype.names})
+            return next(event_lists.named(name, [{key: rows[key] for key in stored.dtype.names}]))
         if stored.shape[1:] == (4,) and _GESTURE.search(name):  # Tonic's copy, with times in ms
             x, y, p, t = stored.whole().T
             return from_columns(name, t, x, y, p, 1e3)
         return stored
+
+    def events(self) -> Recording:
+        content = self.open()
+        return (
+            content
+            if isinstance(content, Recording)
+            else next(event_lists.unnamed(content.name, [content.whole()]))
+        )
 
 
 def for_gestures(options: DataOptions) -> DataOptions:
@@ -108,17 +118,11 @@ def samples(
 ) -> Samples:
     """`frame` is the model's input shape, which gives the sensor's size where nothing else does."""
 
-    def events(index: int) -> Recording:
-        content = files[index].open()
-        return (
-            content if isinstance(content, Recording) else event_lists.unnamed(content.name, content.whole())
-        )
-
     first = files[0].open()
     if isinstance(first, arrays.Stored):
         if first.shape[1:] != (4,) or options.encode or not (options.steps or options.frame_ms):
             return _frames(name, files, labels)
-        first = events(0)
+        first = files[0].events()
     sensor, note = options.sensor or first.sensor, ""
     if _GESTURE.search(str(files[0].name)):
         options, sensor = for_gestures(options), sensor or aedat3.SENSOR
@@ -128,14 +132,12 @@ def samples(
     if sensor is None and frame and len(frame) == 3 and frame[0] == 2:
         sensor, note = (frame[2], frame[1]), "sensor size taken from the model"
     elif sensor is None:
-        widths, heights = zip(
-            first.extent(), *(events(i).extent() for i in range(1, len(files))), strict=True
-        )
+        widths, heights = zip(first.extent(), *(file.events().extent() for file in files[1:]), strict=True)
         sensor, note = (max(widths), max(heights)), "sensor size taken from the events; --sensor sets it"
     size = sensor
 
     def make(index: int) -> Sparse:
-        return (events(index) if index else first).binned(size, options)
+        return (files[index].events() if index else first).binned(size, options)
 
     def read(index: int) -> Sparse:
         file = files[index]

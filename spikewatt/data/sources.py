@@ -23,7 +23,7 @@ from spikewatt.data import (
 )
 from spikewatt.data.encoding import encoded
 from spikewatt.data.samples import DataOptions, Samples
-from spikewatt.errors import UserError, blame
+from spikewatt.errors import NotEvents, UserError, blame
 from spikewatt.files import require
 
 Frame = Sequence[int] | None
@@ -154,14 +154,14 @@ def load(data: Any, options: DataOptions, frame: Frame = None, watching: bool = 
     elif options.limit or not watching:
         samples = arrays.settled(samples)
     if samples.form != "steps" and (options.frame_ms or options.bin or options.sensor):
-        raise UserError(
+        raise NotEvents(
             f"{samples.name} holds no raw events to bin. Leave out --frame-ms, --bin and --sensor."
         )
     if options.encode:
         samples = encoded(samples, options)
     elif options.steps and samples.form != "steps":
         if samples.form == "still" or samples.ragged or len(samples.first()) != options.steps:
-            raise UserError(
+            raise NotEvents(
                 f"{samples.name} does not hold samples of {options.steps} steps. "
                 "For still images add --encode direct or rate; otherwise leave out --steps."
             )

@@ -3,9 +3,8 @@
 import gzip
 import itertools
 import re
-import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
@@ -20,6 +19,7 @@ _COMMENT = re.compile(r"#+(?:\s|$)")  # not a spreadsheet's #N/A
 _SEPARATORS = (";", "\t", "|", ",", " ")
 PREAMBLE_LINES = 200
 LINE_LENGTH = 10_000
+_ROWS = 2**16
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,11 @@ def _lines(file: IO[str], path: Path) -> Iterator[str]:
 
 
 def read_table(path: Path, columns: int, wanted: str) -> Table:
+    tables = list(table_chunks(path, columns, wanted))
+    return replace(tables[0], values=np.concatenate([table.values for table in tables]))
+
+
+def table_chunks(path: Path, columns: int, wanted: str) -> Iterator[Table]:
     """The rows of at least `columns` numbers. `wanted` tells the user what a row should hold."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     way_out = f"Save it as UTF-8 text with {wanted} on each line."
@@ -94,10 +99,14 @@ def read_table(path: Path, columns: int, wanted: str) -> Table:
                 raise UserError(f"{path} has the row {line.strip()[:60]!r}, unlike its first. {way_out}")
             return " ".join(fields[at] or "?" for at in kept) if fields else ""
 
-        with warnings.catch_warnings(action="ignore"):
-            values = np.loadtxt(map(row, itertools.chain([line], lines)), ndmin=2, comments=None)
-    names = _header(preamble[-1], len(first)) or _header(preamble[-1], len(above)) if preamble else []
-    return Table(values, [names[at] for at in kept] if len(names) > kept[-1] else [], preamble)
+        names = _header(preamble[-1], len(first)) or _header(preamble[-1], len(above)) if preamble else []
+        header, lines = (
+            [names[at] for at in kept] if len(names) > kept[-1] else [],
+            itertools.chain([line], lines),
+        )
+        while chunk := list(itertools.islice(lines, _ROWS)):
+            if rows := list(filter(None, map(row, chunk))):
+                yield Table(np.loadtxt(rows, ndmin=2, comments=None), header, preamble)
 
 
 def _mostly_numbers(fields: list[str]) -> bool:

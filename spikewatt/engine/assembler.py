@@ -8,8 +8,9 @@ import numpy as np
 
 from spikewatt.engine import tables
 from spikewatt.engine.forms import Bits, Buffer, Dense, Events, Form, Grid, Product, Sum, View
-from spikewatt.engine.kernels import events as ek
 from spikewatt.engine.kernels import conductance, neurons, pool
+from spikewatt.engine.kernels import events as ek
+from spikewatt.engine.kernels.encoders import ENCODERS
 from spikewatt.engine.kernels.lanes import LANES
 from spikewatt.engine.kernels.layer import ADDEND, LAYER
 from spikewatt.engine.kernels.structs import Filled
@@ -190,6 +191,22 @@ class Assembler:
             stride=spikes["stride"],
         )
         self.emit(operation, [product.events for product in given], out := bits if node.spiking else charges)
+        return out
+
+    def encoders(self, given: Events, node: n.Encoders, column: int) -> Events:
+        out, spikes, pixels = Events(Grid(len(node.trigger), 1, 1)), self.column(column), given.grid.size
+        operation = ENCODERS(
+            **{f"given_{key}": x for key, x in given.fields.items() if key != "rows"},
+            **{key: x for key, x in out.fields.items() if key != "rows"},
+            **tables.encoders(node, pixels),
+            **{key: Buffer(np.int32, fixed=out.grid.padded) for key in ("slots", "owners")},
+            **{key: Buffer(np.float32, fixed=out.grid.padded) for key in "iv"},
+            last=Buffer(np.int32, fixed=pixels),
+            taken=Buffer(np.int64, fixed=1),
+            spikes=spikes["table"],
+            stride=spikes["stride"],
+        )
+        self.emit(operation, [given], out)
         return out
 
     def route(self, links: Sequence[Links], grid: Grid) -> Events:

@@ -133,8 +133,11 @@ class Machine:
             cells = ((cells & (1 << events.shift) - 1) * rows + row) * columns + (cells >> events.shift)
         return Sparse(shape, starts[::rows].copy(), cells, self.memory[events.values][:count].copy())
 
-    def run(self, inputs: Sequence[Frames]) -> tuple[list[Sparse], np.ndarray]:
-        """One sample from a fresh state: its outputs, and its counts as [steps, columns]."""
+    def run(self, inputs: Sequence[Frames], done: int | None = None) -> tuple[list[Sparse], np.ndarray]:
+        """One sample from a fresh state: its outputs, and its counts as [steps, columns].
+
+        With `done`, they are the steps after so many of a sample that has no end.
+        """
         code, steps = self.code, len(inputs[0])
         table, parts = np.empty((steps, self._table.shape[1] - 1), np.int64), []
         for base in range(0, steps, code.chunk):
@@ -144,7 +147,9 @@ class Machine:
                     self._give(entry, frames if length == steps else frames[base : base + length])
                 elif not base:
                     self._give(entry, frames[:1])
-            program.execute(self._address, len(code.groups), base, length, steps)
+            program.execute(
+                self._address, len(code.groups), (done or 0) + base, length, steps if done is None else 2**62
+            )
             table[base : base + length] = self._table[:length, :-1]
             parts.append(
                 [self._take(*output, length) for output in zip(code.outputs, code.shapes, strict=True)]

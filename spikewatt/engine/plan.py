@@ -77,7 +77,9 @@ class Plan:
                 return self._synapses(node, reads[0], grid)
             case n.OneToOne():
                 counted = self._counted(node, grid)
-                self._count(node, counted, tables.own_fans(np.broadcast_to(node.weight, shape).reshape(grid)))
+                self._count(
+                    node.name, counted, tables.own_fans(np.broadcast_to(node.weight, shape).reshape(grid))
+                )
                 return self._scaled(reads[0], shape, node.weight, 0.0)
             case n.Affine():
                 return self._scaled(reads[0], shape, node.scale, node.shift)
@@ -89,6 +91,10 @@ class Plan:
             case n.Conductance():
                 given = [code.product(code.repeated(read), grid) for read in reads]
                 return code.conductance(given, node, self._columns.get((node.name, "spikes"), -1))
+            case n.Encoders():
+                events = code.events(code.repeated(reads[0]), Grid.of(self.graph.shapes[node.inputs[0]]))
+                self._count(node.synapses, events, tables.pair_fans(node, events.grid.size))
+                return code.encoders(events, node, self._columns.get((node.name, "spikes"), -1))
             case n.Pool():
                 return self._pool(node, reads[0], grid)
             case n.Reshape():
@@ -123,7 +129,7 @@ class Plan:
             windows = n.Window(source.rows, source.rows), n.Window(source.columns, source.columns)
         weight = node.weight.reshape(len(node.weight), -1, windows[0].size, windows[1].size)
         product = Product(self.code.events(read, source), weight, windows, groups)
-        self._count(node, self._counted(node, source), tables.fans(product))
+        self._count(node.name, self._counted(node, source), tables.fans(product))
         bias = np.zeros(1) if node.bias is None else node.bias.astype(np.float64)
         return Sum(grid, (product,), bias=bias.reshape(-1, 1, 1))
 
@@ -131,8 +137,8 @@ class Plan:
         """What a layer is billed for: the spikes that arrive, or else its non-zero inputs."""
         return self.code.events(self._form(self._arrivals.get(node.inputs[0], node.inputs[0])), grid)
 
-    def _count(self, node: n.Synapses, events: Events, fans: dict[str, Any]) -> None:
-        first = self._columns[node.name, SYNAPSE_FIELDS[0]]
+    def _count(self, row: str, events: Events, fans: dict[str, Any]) -> None:
+        first = self._columns[row, SYNAPSE_FIELDS[0]]
         self.code.emit(
             COUNT(**events.fields, shift=events.shift, **self.code.column(first), **fans), [events]
         )

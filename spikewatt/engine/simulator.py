@@ -1,7 +1,7 @@
 """The events executor: one sample in, its outputs and its counts out."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -68,6 +68,17 @@ class Simulator:
         for at in self._reduced:
             outputs[at] = outputs[at][-1:]
         return outputs, table
+
+    def streaming(self) -> Callable[[Frames], tuple[list[Sparse], np.ndarray]]:
+        """Like `run`, but each call goes on from the state that the last one left."""
+        machine, done = Machine(self._program), 0
+
+        def advance(frames: Frames) -> tuple[list[Sparse], np.ndarray]:
+            nonlocal done
+            done += len(frames)
+            return machine.run([frames], done - len(frames))
+
+        return advance
 
     def recipe(self) -> tuple[Any, ...]:
         return Simulator, self.graph

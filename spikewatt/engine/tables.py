@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from numba.core.codegen import get_host_cpu_features
 
+from spikewatt import limits
 from spikewatt.engine.forms import Buffer, Grid, Product, Sum
 from spikewatt.engine.kernels import conductance
 from spikewatt.engine.kernels import neurons as k
+from spikewatt.engine.kernels.encoders import FADED
 from spikewatt.engine.kernels.lanes import LANES
 from spikewatt.engine.kernels.synapses import REGISTER_LANES
 from spikewatt.graph import nodes as n
@@ -136,6 +138,28 @@ def own_fans(weight: np.ndarray) -> dict[str, Any]:
     """The same for one weight per element of a grid."""
     table = np.concatenate([np.ones_like(weight[:1]), weight != 0]).transpose(1, 2, 0)
     return _fan_fields(table, np.arange(len(table)), np.arange(table.shape[1]))
+
+
+def pair_fans(node: n.Encoders, pixels: int) -> dict[str, Any]:
+    """The same for encoders. A pixel's kind is the number of synapses that it reaches."""
+    reached = np.bincount(np.concatenate([node.facilitator, node.trigger]), minlength=pixels)
+    return _fan_fields(np.arange(reached.max() + 1).repeat(2).reshape(1, -1, 2), np.zeros(1, int), reached)
+
+
+def encoders(node: n.Encoders, pixels: int) -> dict[str, Any]:
+    order = np.argsort(node.trigger, kind="stable")
+    reach = 2 + math.ceil(max(math.log(FADED / node.weight) / math.log(node.trace_decay or 1e-30), 0))
+    limits.check(
+        f"Steps that the trace of {node.name!r} lasts", reach, limits.LAYER_SIZE, "Use a longer step."
+    )
+    return {
+        "pixels": pixels,
+        "firsts": np.searchsorted(node.trigger[order], np.arange(pixels + 1)),
+        "triggered": np.stack([order, node.facilitator[order]], axis=1),
+        "currents": node.weight * node.trace_decay ** np.arange(reach),
+        "reach": reach,
+        "decays": np.array([node.current_decay, node.decay]),
+    }
 
 
 def _fan_fields(table: np.ndarray, row_kind: np.ndarray, column_kind: np.ndarray) -> dict[str, Any]:

@@ -356,4 +356,45 @@ class Conductance(Node):
         return super().output_shape(*shapes)
 
 
-AnyNeuron = Neuron | LoihiNeuron | Conductance
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Encoders(Node):
+    """Time-difference encoders. Each reads two elements of an input of [1, pixels]. In each step:
+
+    g = trace_decay × g;  i = current_decay × i + weight × g × the trigger's events
+    g = 1 where the facilitator has an event, so that simultaneous events add nothing
+    v = i + (v − i) × decay;  s = v >= 1, and then v = 0
+    """
+
+    kind = "tde"
+    family: ClassVar[str] = "tde"
+    emits: ClassVar[str] = "output"
+    spiking: ClassVar[bool] = True
+    facilitator: np.ndarray
+    trigger: np.ndarray
+    trace_decay: float
+    current_decay: float
+    decay: float
+    weight: float
+
+    @property
+    def synapses(self) -> str:
+        """The name of the row that counts its two inputs."""
+        return f"{self.name}:inputs"
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        both = np.concatenate([self.facilitator, self.trigger])
+        if (
+            shapes[0][:-1] != (1,)
+            or both.shape != (2 * len(self.trigger),)
+            or not 0 <= both.min() <= both.max() < shapes[0][1]
+        ):
+            raise ShapeError(f"its pairs of pixels do not lie in {list(shapes[0])}")
+        if (
+            not all(0 <= x < 1 for x in (self.trace_decay, self.current_decay, self.decay))
+            or self.weight <= 0
+        ):
+            raise ShapeError("its decays must lie from 0 up to 1, and its weight above 0")
+        return self.trigger.shape
+
+
+AnyNeuron = Neuron | LoihiNeuron | Conductance | Encoders

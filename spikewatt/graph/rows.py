@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -69,6 +69,11 @@ def wired(
     return replace(layer, after=tuple(reversed(after)), through=tuple(reversed(through)))
 
 
+def _reading(graph: Graph, node: n.Node, signal: object) -> dict[str, Any]:
+    kind = {"reads": "analog", "source": signal.source} if isinstance(signal, Analog) else {"reads": "spikes"}
+    return {**kind, "inputs": math.prod(graph.shapes[node.inputs[0]])}
+
+
 def _synapses(graph: Graph, node: n.Synapses, signal: object) -> Layer:
     given, shape = graph.shapes[node.inputs[0]], graph.shapes[node.name]
     weight = np.broadcast_to(node.weight, shape) if isinstance(node, n.OneToOne) else node.weight
@@ -82,9 +87,7 @@ def _synapses(graph: Graph, node: n.Synapses, signal: object) -> Layer:
         node.name,
         node.kind,
         math.prod(shape),
-        reads="analog" if isinstance(signal, Analog) else "spikes",
-        source=signal.source if isinstance(signal, Analog) else "",
-        inputs=math.prod(given),
+        **_reading(graph, node, signal),
         dense_macs=dense,
         connections=connections,
         weights=weight.size,
@@ -96,9 +99,30 @@ def _synapses(graph: Graph, node: n.Synapses, signal: object) -> Layer:
     )
 
 
+def _pairs(graph: Graph, node: n.Encoders, signal: object) -> Layer:
+    """Each unit has two synapses."""
+    units = len(node.trigger)
+    sizes: dict[str, Any] = dict.fromkeys(
+        ("dense_macs", "connections", "weights", "nonzero_weights"), 2 * units
+    )
+    return Layer(
+        node.synapses,
+        n.OneToOne.kind,
+        units,
+        **_reading(graph, node, signal),
+        **sizes,
+        shape=(units,),
+        weight_bits=2,
+    )
+
+
 def layers(graph: Graph) -> list[Layer]:
     signals, rows = classify(graph), {}
+    reads = {name: node.inputs for name, node in graph.nodes.items()}
     for name, node in graph.nodes.items():
+        if isinstance(node, n.Encoders):
+            rows[node.synapses] = _pairs(graph, node, signals[node.inputs[0]])
+            reads |= {node.synapses: node.inputs, name: (node.synapses,)}
         if isinstance(node, n.Synapses):
             rows[name] = _synapses(graph, node, signals[node.inputs[0]])
         elif isinstance(node, n.LoihiNeuron) or (isinstance(node, n.AnyNeuron) and node.emits == "output"):
@@ -108,8 +132,7 @@ def layers(graph: Graph) -> list[Layer]:
             )
 
     def look(name: str) -> tuple[str | Stage | None, Sequence[str]]:
-        node = graph.nodes[name]
-        if name in rows or isinstance(node, n.Input):
+        if name in rows or isinstance(node := graph.nodes[name], n.Input):
             return name if name in rows else DATA, ()
         if isinstance(node, n.AnyNeuron):  # a probe
             return name.rpartition(":")[0], ()
@@ -119,4 +142,4 @@ def layers(graph: Graph) -> list[Layer]:
             ), node.inputs
         return Stage("relu") if isinstance(node, n.ReLU) else None, node.inputs
 
-    return [wired(row, graph.nodes[name].inputs, look) for name, row in rows.items()]
+    return [wired(row, reads[name], look) for name, row in rows.items()]

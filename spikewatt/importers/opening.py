@@ -1,20 +1,17 @@
 """From whatever MODEL names to a graph or a torch module. Torch is loaded only for the second."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from spikewatt import callables
-from spikewatt.data.samples import DataOptions, Samples
-from spikewatt.engine.running import Job
+from spikewatt.data.samples import DataOptions
 from spikewatt.errors import UserError, blame, brief, choice
 from spikewatt.files import require
-from spikewatt.graph import nodes as n
 from spikewatt.graph.network import Graph
-from spikewatt.graph.quantising import quantised
-from spikewatt.importers import graphs, ping_files
+from spikewatt.importers import own_networks, ping_files
+from spikewatt.importers.model import Model, ModelOptions
 from spikewatt.models import builtin
 
 _CHANGES = {
@@ -26,136 +23,11 @@ _CHANGES = {
 }
 
 
-@dataclass(frozen=True)
-class ModelOptions:
-    arch: Any = None  # a name, FILE.py:callable, or a callable
-    arch_args: Mapping[str, Any] = field(default_factory=dict)
-    trust: bool = False
-    layout: str | None = None
-    readout: str = "sum"
-    neuron: str | type | Sequence[str | type] = ()
-    dt: float | None = None
-    executor: str | None = None
-    fire_on_ties: bool = False
-    bits: int | None = None
-
-    @property
-    def neurons(self) -> list[str]:
-        classes = [self.neuron] if isinstance(self.neuron, str | type) else self.neuron
-        return [own if isinstance(own, str) else own.__name__ for own in classes]
-
-    def __post_init__(self) -> None:
-        choice("--layout", self.layout, ("time-first", "batch-first", "step", "static", None))
-        choice("--readout", self.readout, ("sum", "max", "last"))
-        choice("--executor", self.executor, ("events", "torch", None))
-        if self.dt is not None and not 0 < self.dt < math.inf:
-            raise UserError(f"--dt is {self.dt}. Give the time step in seconds, above 0.")
-
-
-OPTIONS = (*ModelOptions.__dataclass_fields__, *DataOptions.__dataclass_fields__)
-
-
-@dataclass(frozen=True)
-class Model:
-    name: str
-    network: Any  # a Graph or a torch module
-    options: ModelOptions
-    notes: Sequence[str] = ()
-    card: Any = None  # of our own checkpoints
-    trained: bool = True
-    dt: float | None = None  # of a NIR file or a bank model
-    dynamics: Any = None  # of a bank model, which has its own way of encoding images
-
-    @property
-    def frame(self) -> tuple[int, ...] | None:
-        """The shape of one step of input, where the model states it."""
-        if isinstance(self.network, Graph):
-            return self.network.inputs[0].shape
-        return self.network.input_shape if type(self.network).__module__.startswith("spikewatt") else None
-
-    @property
-    def parameters(self) -> int:
-        if not isinstance(self.network, Graph):
-            return sum(
-                x.numel() for x in self.network.parameters() if type(x).__name__ != "UninitializedParameter"
-            )
-        synapses = [node for node in self.network.nodes.values() if isinstance(node, n.Synapses)]
-        return sum(node.weight.size + (0 if node.bias is None else node.bias.size) for node in synapses)
-
-    def require_weights(self) -> None:
-        if not self.trained:
-            raise UserError(
-                f"{self.name} is an architecture with no weights. Give a checkpoint, with --arch {self.name}."
-            )
-
-    def data_options(self, given: DataOptions) -> DataOptions:
-        """Our own checkpoints know how their data was binned or encoded."""
-        if self.dynamics and given.encode:
-            if given.encode != "rate" or given.steps not in (None, self.dynamics.steps):
-                raise UserError(
-                    f"{self.name} encodes images as it was trained to. Leave out --encode and --steps."
-                )
-            return replace(given, encode=None, steps=None)
-        if not self.card or given.steps or given.frame_ms:
-            return given
-        own = {key: getattr(given, key) or getattr(self.card, key) for key in ("bin", "encode")}
-        return replace(given, steps=self.card.steps, frame_ms=self.card.frame_ms, **own)
-
-    def encoded(self, samples: Samples, seed: int) -> Samples:
-        return (
-            self.dynamics.encoded(samples, self.network.inputs[0].shape[0], seed)
-            if self.dynamics
-            else samples
-        )
-
-    def job(self, samples: Samples, seed: int = 0) -> Job:
-        job, bits = self._float_job(samples, seed), self.options.bits
-        if bits is None:
-            return job
-        if job.graph is None:
-            raise UserError(f"{self.name} cannot be quantised, because of: {job.reason}. Leave out --bits.")
-        notes = [*job.notes, f"quantised to Loihi's integers, with weights of {bits} bits"]
-        return graphs.prepare(quantised(job.graph, bits), job.samples, notes)
-
-    def _float_job(self, samples: Samples, seed: int) -> Job:
-        if isinstance(self.network, Graph):
-            return graphs.prepare(self.network, samples, self.notes)
-        from spikewatt.importers import modules
-
-        own = self.options
-        job = modules.prepare(self.network, samples, own.layout, own.neurons, seed, own.executor)
-        return replace(job, notes=[*self.notes, *job.notes])
-
-
 def _describes_itself(path: Path, options: ModelOptions) -> None:
     if options.arch or options.layout or options.neurons or options.executor == "torch":
         raise UserError(
             f"{path} describes itself. --arch, --layout, --neuron and --executor are for torch models."
         )
-
-
-def _from_bank(path: Path, weights: Mapping[str, Any], options: ModelOptions) -> Model:
-    from spikewatt.models.checkpoint import Card
-
-    _describes_itself(path, options)
-    found = ping_files.config(beside := path.with_name(ping_files.CONFIG))
-    own, seed = ping_files.dynamics(beside, found), found.get("seed")
-    card = Card(
-        "",
-        {},
-        "mnist" * (found.get("dataset") == "mnist"),
-        training={"seed": seed} if isinstance(seed, int) else {},
-    )
-    name = path.resolve().parent.name + f" ({path.stem})" * (path.name != ping_files.SELECTED)
-    return Model(
-        name,
-        ping_files.graph(weights, own, path),
-        options,
-        ping_files.notes(found),
-        card,
-        dt=own.dt / 1000,
-        dynamics=own,
-    )
 
 
 def _from_graph_file(path: Path, options: ModelOptions) -> Model:
@@ -233,7 +105,8 @@ def _from_checkpoint(path: Path, options: ModelOptions) -> Model:
     if not isinstance(saved, dict):
         return Model(path.stem, saved, options, notes)
     if ping_files.holds_one(saved):
-        return _from_bank(path, saved, options)
+        _describes_itself(path, options)
+        return own_networks.from_bank(path, saved, options)
     if arch is None:
         raise _needs_arch(path, saved)
     module = _built(arch, arguments, saved)
@@ -242,8 +115,7 @@ def _from_checkpoint(path: Path, options: ModelOptions) -> Model:
 
 def open_model(given: Any, options: ModelOptions) -> Model:
     if type(given).__module__ == "spikewatt.models.ping_module":
-        graph = ping_files.graph(given.published(), given.spec, "The model")
-        return Model("PingNet", graph, options, dt=given.spec.dt / 1000, dynamics=given.spec)
+        return own_networks.from_ping_module(given, options)
     if isinstance(given, Graph) or hasattr(given, "named_modules"):
         return Model(type(given).__name__, given, options)
     if not isinstance(given, str | Path):
@@ -251,6 +123,9 @@ def open_model(given: Any, options: ModelOptions) -> Model:
             f"The model is a {type(given).__name__}. Give a torch module, or the path of a model file."
         )
     path = Path(given).expanduser()
+    if not path.exists() and given in own_networks.ENCODERS:
+        _describes_itself(path, options)
+        return own_networks.encoders(str(given), options)
     if not path.exists() and given in builtin.ARCHITECTURES:
         return Model(str(given), _built(given, options.arch_args, {}), options, ["untrained"], trained=False)
     path = path if path.exists() else builtin.EXAMPLES.get(str(given), path)

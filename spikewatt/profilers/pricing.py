@@ -64,11 +64,13 @@ def _model(
             return layer_cores.fit(profile.limits, layers, fractional), None
         case schema.Units():
             fit = Fit(True)
-            if others := [layer for layer in layers if layer.kind != profile.kind]:
+            units = [layer for layer in layers if layer.kind == profile.kind]
+            own = {name for layer in units for name in (layer.name, *layer.after)}  # with their inputs
+            if others := [layer for layer in layers if layer.name not in own]:
                 fit.refuse(
                     others[0].row, f"is a {others[0].kind} layer, and the chip has only {profile.kind} units"
                 )
-            return fit, partial(_units, profile=profile, units=sum(layer.outputs for layer in layers))
+            return fit, partial(_units, profile=profile, units=sum(layer.outputs for layer in units))
 
 
 class Bill:

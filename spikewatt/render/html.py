@@ -34,9 +34,11 @@ def document(title: str, blocks: Sequence[Block], pdf_folder: Path | None = None
     return template("report.html").render(title=title, groups=groups, image=image)
 
 
-def save_table(path: Path, table: Any) -> None:
+def save_table(path: Path, table: Any, digits: int = 9) -> None:
     texts = {key: table[key].map(as_text) for key in table if table[key].dtype.kind in "OT"}
-    write(path, table.assign(**texts).rename(columns=as_text).to_csv(index=False, float_format="%.9g"))
+    write(
+        path, table.assign(**texts).rename(columns=as_text).to_csv(index=False, float_format=f"%.{digits}g")
+    )
 
 
 def save_folder(out: Path, title: str, blocks: Sequence[Block], tables: Mapping[str, Any]) -> str:

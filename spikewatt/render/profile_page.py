@@ -85,6 +85,8 @@ def _fit(name: str, energy: Entry, detailed: bool) -> str:
         parts.append(", ".join([f"fits{where}", *energy["conditions"]]))
     if energy["batch"] and energy["total_j"] is not None:
         parts.append(f"dense work at batch {energy['batch']}, which sparsity does not lessen")
+    if energy["static_w"] and not energy["cores"] and not energy["batch"] and not energy["unknown"]:
+        parts.append(f"it draws {show(energy['static_w'], 'W')}")
     if energy["real_time"]:
         parts.append("static power is paid for the length of the recording")
     if energy["unknown"]:

@@ -5,14 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from spikewatt.cluster import Workers
 from spikewatt.counts import About, Counts
 from spikewatt.data import arrays, sources
 from spikewatt.data.samples import DataOptions, Samples
 from spikewatt.engine import running
-from spikewatt.errors import UserError
+from spikewatt.errors import NotEvents
 from spikewatt.importers.opening import Model
 
 # Given a model's name and its number of samples, it gives the function to tell of those done.
@@ -26,14 +24,12 @@ def quiet(name: str, total: int) -> contextlib.AbstractContextManager[Callable[[
 def _structure(model: Model, options: DataOptions) -> Counts:
     """The layers alone. One blank step shows them, where the input's shape is known."""
     layers, notes = [], ["its input's shape is unknown without data"]
-    if model.frame:
-        blank = arrays.in_memory(np.zeros((1, 1, *model.frame), np.float32))
-        job = model.job(replace(blank, form="steps", spikes=options.input == "spikes"))
-        layers, notes = job.executor.layers, [f"its input is taken as {options.input or 'analog'}"]
+    blank = model.blank(options)
+    kind: Any = "spikes" if (blank.spikes if blank else options.input == "spikes") else "analog"
+    if blank:
+        layers, notes = model.job(blank).executor.layers, [f"its input is taken as {kind}"]
     counts = Counts(layers, 0)
-    counts.about = About(
-        model.name, parameters=model.parameters, input=options.input or "analog", notes=(*model.notes, *notes)
-    )
+    counts.about = About(model.name, parameters=model.parameters, input=kind, notes=(*model.notes, *notes))
     return counts
 
 
@@ -82,12 +78,11 @@ def samples_for(model: Model, data: Any, options: DataOptions, loaded: dict[Any,
             loaded[key] = sources.load(own if data is None else data, options, model.frame, watching=True)
         return model.encoded(loaded[key], options.seed)
 
-    if model.dynamics:
-        return load(model.data_options(options))
-    if (trained := model.data_options(options)) != options:
-        with contextlib.suppress(UserError):  # the data may be frames already
-            return load(trained)
-    return load(options)
+    trained = model.data_options(options)
+    try:
+        return load(trained)
+    except NotEvents:  # it is frames already
+        return load(options)
 
 
 def count(

@@ -16,7 +16,8 @@ from tests.browser import sound_page
 from tests.helpers import TINY_BANK, bars, run_listing_imports
 
 
-def test_the_list_is_the_published_bank(cli):
+def test_the_list_is_the_published_bank(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     models = json.loads(cli("bank", "list", "--format", "json"))["models"]
     assert Counter(x["family"] for x in models) == {
         "TR01": 6,

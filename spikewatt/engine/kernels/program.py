@@ -8,6 +8,7 @@ import numba as nb
 
 from spikewatt.engine.kernels.conductance import CONDUCTANCE, conductance
 from spikewatt.engine.kernels.count import COUNT, count
+from spikewatt.engine.kernels.encoders import ENCODERS, encoders
 from spikewatt.engine.kernels.events import (
     FROM_BITS,
     FROM_DENSE,
@@ -34,6 +35,7 @@ OPCODES = (
     POOL_DENSE,
     OVER_TIME,
     CONDUCTANCE,
+    ENCODERS,
     RECALL,
     REMEMBER,
 )
@@ -74,8 +76,10 @@ def _entry(sources: str) -> Any:
                         over_time(address, clock)
                     elif opcode == 9:
                         conductance(address, clock)
+                    elif opcode == 10:
+                        encoders(address, clock)
                     else:
-                        delay(address, clock, opcode == 11)
+                        delay(address, clock, opcode == 12)
         return len(sources)
 
     return execute

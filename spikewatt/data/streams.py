@@ -1,0 +1,124 @@
+"""A recording of any length, read in chunks and given back in the order of time."""
+
+import itertools
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from spikewatt.data import cameras, event_lists, mvsec, recordings
+from spikewatt.data.recording import CHUNK, Recording, joined
+from spikewatt.errors import UserError
+from spikewatt.files import require
+
+_KINDS = "Give a camera's file, a list of t, x, y and p, or MVSEC's data.hdf5."
+_KEPT = {"t": np.int64, "x": np.int16, "y": np.int16, "p": np.bool_}
+
+
+def _from_arrays(path: Path) -> Iterator[Recording]:
+    stored, name = recordings.File(path, path).stored(), str(path)
+    if isinstance(stored, dict):
+        if keys := event_lists.event_keys(list(stored)):
+            columns = [stored[key]() for key in keys]
+            if len({x.shape for x in columns}) > 1 or len(columns[0].shape) != 1:
+                raise UserError(
+                    f"In {name}, t, x, y and p are not four lists of one length. Save one entry per event."
+                )
+            parts = zip(*(x.blocks(CHUNK) for x in columns), strict=True)
+            return event_lists.named(name, (dict(zip(keys, own, strict=True)) for own in parts))
+        if "events" not in stored and len(stored) != 1:
+            raise UserError(
+                f"{name} holds {', '.join(stored) or 'nothing'}. Save the events as t, x, y and p."
+            )
+        stored = stored.get("events", next(iter(stored.values())))()
+    if names := stored.dtype.names:
+        return event_lists.named(name, ({key: rows[key] for key in names} for rows in stored.blocks(CHUNK)))
+    if stored.shape[1:] != (4,):
+        raise UserError(f"{name} holds an array of {list(stored.shape)}, and no events. {_KINDS}")
+    return event_lists.unnamed(name, stored.blocks(CHUNK))
+
+
+def chunks(path: Path) -> Iterator[Recording]:
+    require(path, _KINDS)
+    kind = recordings.suffix(path)
+    if kind in (".npz", ".npy"):
+        found = _from_arrays(path)
+    elif kind in mvsec.SUFFIXES:
+        found = mvsec.events(path)
+    elif kind in recordings.TEXT:
+        found = event_lists.text(path)
+    elif kind == ".bin":
+        found = iter([recordings.File(path, path).events()])
+    elif kind in cameras.SUFFIXES:
+        found = cameras.chunks(path)
+    else:
+        raise UserError(f"{path} is of no known kind. {_KINDS}")
+    return itertools.chain(found, [joined(str(path), [])])
+
+
+class Stream:
+    """Decodes every chunk once, into a temporary file, and so learns the size and the span.
+
+    Events that come out of order wait in memory only until all that precede them are read.
+    """
+
+    def __init__(self, given: Iterable[Recording], sensor: tuple[int, int] | None = None) -> None:
+        self._file, self._chunks = tempfile.TemporaryFile(), list[tuple[int, int, int]]()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        extent, notes, unsorted, self.name = (0, 0), set(), False, ""
+        for events in given:
+            sensor, self.name = sensor or events.sensor, self.name or events.name
+            if len(events):
+                events.require_within(sensor)
+                first, last = int(events.t.min()), int(events.t.max())
+                unsorted |= bool(
+                    (events.t[1:] < events.t[:-1]).any() or (self._chunks and first < self._chunks[-1][2])
+                )
+                extent, notes = np.maximum(extent, events.extent()), notes | {events.note}
+                self._chunks.append((len(events), first, last))
+                self._file.writelines(
+                    np.ascontiguousarray(getattr(events, key), kind).data for key, kind in _KEPT.items()
+                )
+        if not self._chunks:
+            raise UserError(f"{self.name} holds no events. Give a whole recording.")
+        counts, firsts, lasts = zip(*self._chunks, strict=True)
+        self.count, self.first_us, self.last_us = sum(counts), min(firsts), max(lasts)
+        self.sensor, self.stated = sensor or (int(extent[0]), int(extent[1])), sensor is not None
+        self.notes = [*sorted(notes - {""}), *["events sorted by time"] * unsorted]
+        self.notes += ["sensor size taken from the events; --sensor sets it"] * (not self.stated)
+
+    def _sorted(self) -> Iterator[Recording]:
+        self._file.seek(0)
+        later = np.minimum.accumulate(
+            [np.iinfo(np.int64).max, *(first for _, first, _ in self._chunks[:0:-1])]
+        )[::-1]
+        held: list[Recording] = []
+        for (count, *_), bound in zip(self._chunks, later, strict=True):
+            t, x, y, p = (
+                np.frombuffer(self._file.read(count * np.dtype(own).itemsize), own) for own in _KEPT.values()
+            )
+            held.append(Recording(self.name, t, x, y, p))
+            if min(own.t.min(initial=bound + (bound < 2**62)) for own in held) <= bound:
+                events = joined(self.name, held)
+                events = (
+                    events[np.argsort(events.t, kind="stable")]
+                    if (events.t[1:] < events.t[:-1]).any()
+                    else events
+                )
+                cut = np.searchsorted(events.t, bound, "right")
+                held = [events[cut:]] if cut < len(events) else []
+                yield events[:cut]
+
+    def before(self, ends_us: Iterable[int]) -> Iterator[Recording]:
+        """For each of some rising times, the events up to it that have not been given yet."""
+        waiting, rest = self._sorted(), joined(self.name, [])
+        for end in ends_us:
+            parts = []
+            while (cut := np.searchsorted(rest.t, end)) == len(rest) and (
+                more := next(waiting, None)
+            ) is not None:
+                parts, rest = [*parts, rest], more
+            yield joined(self.name, [*parts, rest[:cut]])
+            rest = rest[cut:]

@@ -1,0 +1,1 @@
+"""Yaw rate from an event camera, through time-difference encoders."""
