@@ -50,6 +50,7 @@ class Layout:
     x: np.ndarray
     y: np.ndarray
     direction: np.ndarray
+    full: bool = False
 
     @classmethod
     def of(cls, name: str, sensor: tuple[int, int]) -> "Layout":
@@ -68,7 +69,7 @@ class Layout:
             )
         if name == "full":
             y, x, backward = np.indices((height, width - GAP, 2), np.int32).reshape(3, -1)
-            return cls(sensor, x, y, 1 - 2 * backward)
+            return cls(sensor, x, y, 1 - 2 * backward, True)
         y, x = np.divmod(np.random.default_rng(0).choice(math.prod(box), BOX_UNITS, replace=False), box[0])
         lefts = np.repeat([max(width // 8 - 1, 0), width - GAP - max(width // 8 - 1, 0) - box[0]], BOX_UNITS)
         return cls(

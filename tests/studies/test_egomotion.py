@@ -64,6 +64,12 @@ def test_a_reversing_turn_and_a_stop(yaw):
     assert not stopped.query("t_s > 1.2").yaw_rad_s.any()
 
 
+def test_two_hundred_units_give_a_rough_rate(yaw):
+    assert yaw(stripes(lambda t: 0.5 * t), "--network", "boxes").query(
+        "t_s > 0.8"
+    ).yaw_rad_s.mean() == pytest.approx(0.5, rel=0.1)
+
+
 def test_noise_alone_is_no_turn(yaw):
     rng = np.random.default_rng(0)
     found = yaw(
@@ -75,7 +81,7 @@ def test_noise_alone_is_no_turn(yaw):
     assert np.abs(found.yaw_rad_s).mean() < 0.005
 
 
-def test_a_fisheye_lens(yaw):
+def test_a_fisheye_lens():
     angles = np.linspace(-1.2, 1.2, 999)
     azimuths = np.interp((np.arange(100) - 49.5) / 60, angles * (1 - 0.05 * angles**2), angles)
     np.testing.assert_allclose(

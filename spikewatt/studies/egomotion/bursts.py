@@ -19,7 +19,7 @@ BURST = np.dtype(
         (
             "upstream_delay",
             "f4",
-        ),  # the last delay of the unit one pixel earlier; NaN where there is no such unit
+        ),  # the last delay of the unit one pixel earlier; infinite with no such unit
         ("upstream_age", "f4"),  # s between the two bursts
     ]
 )
@@ -68,7 +68,7 @@ def _read(
             if delay:
                 own.read, own.delay, burst, other = step, delay, out[found], units[upstream[unit]]
                 burst.known, burst.unit, burst.delay, found = step, unit, delay, found + 1
-                burst.upstream_delay = other.delay if upstream[unit] >= 0 else np.nan
+                burst.upstream_delay = other.delay if upstream[unit] >= 0 else np.inf
                 burst.upstream_age = (step - other.read) * STEP_S
         for event in range(starts[step - base], starts[step - base + 1]):
             own = units[cells[event]]

@@ -108,12 +108,11 @@ def score(runs: Sequence[Run], span: tuple[float, float] | None, interval_s: flo
             "frozen": frozen * run.estimate.activity,
         }
         run.facts["best_gain"] = gain(run.estimate.activity[run.scored], truth[run.scored])
-        held_out = run.scored & ~fitted if run is judged[0] else run.scored
-        parts = {"all": run.scored, "held out": held_out} if run is judged[0] else {"all": run.scored}
+        parts = {"all": run.scored} | ({"held out": run.scored & ~fitted} if run is judged[0] else {})
         for part, ticks in parts.items():
             readouts = {key: own[key] for key in ("ours", "paper", "frozen")} | {"zero": 0 * own["ours"]}
             for name, guess in readouts.items():
-                if ticks.any() and (name != "frozen" or ticks is held_out):
+                if ticks.any() and (name != "frozen" or part == list(parts)[-1]):
                     keys = {"recording": run.name, "part": part, "readout": name}
                     rows.append(keys | errors(guess[ticks], truth[ticks], interval_s))
     about = {"gain": frozen, "recording": judged[0].name, "span_s": list(span)}

@@ -25,6 +25,7 @@ _OTHER, _OTHER_DRIFT = (
     0.12,
     0.004,
 )  # flow from other motions than yaw: its spread in rad/s, and variance per second
+_YOUNG, _YOUNG_DELAYS, _PAUSE_S, _LONG_S, _START_S = 4.0, 0.5, 0.5, 0.3, 0.12
 _GATE, _PATIENCE_S, _BLIND_PIXELS = 4, 0.2, 5
 
 
@@ -69,11 +70,17 @@ class _Reading(NamedTuple):
     lower: bool
 
 
-def _consensus(rates: np.ndarray, bursts: np.ndarray) -> tuple[float, float, np.ndarray] | None:
-    """The rate that the bursts agree on, its relative error, and those that take part."""
-    delay, alone = bursts["delay"], np.isnan(bursts["upstream_delay"])
+def _consensus(rates: np.ndarray, bursts: np.ndarray, alone: bool) -> tuple[float, float, np.ndarray] | None:
+    """The rate that the bursts agree on, its relative error, and those that take part.
+
+    Each must be borne out by the unit upstream, unless units stand `alone`.
+    """
+    delay = bursts["delay"]
     apart, age = np.abs(delay - bursts["upstream_delay"]), bursts["upstream_age"]
-    sure = rates[(apart < 0.3 * delay) & (np.abs(age - delay / 2) < 0.3 * delay) | alone & alone.all()]
+    if alone:  # a unit that faces the other way fires too, from one edge to the next, but more slowly
+        sure = rates[delay <= np.median(delay)]
+    else:
+        sure = rates[(apart < 0.3 * delay) & (np.abs(age - delay / 2) < 0.3 * delay)]
     net = np.sign(sure).sum()
     if abs(net) < max(_LEAST, _SIGMAS * math.sqrt(len(sure))):
         return None
@@ -107,6 +114,8 @@ class Tracker:
         self._others = np.stack([np.sin(2 * azimuth) / 2, drop * np.cos(azimuth)], axis=1)
         self._quarter = ((azimuth > 0) + 2 * (drop > 0)).astype(np.uint8)
         self._waiting, self._focal, self._latency_s = [np.zeros(0, BURST)] * 4, camera.fx, latency_s
+        self._last, self._began, self._started = _Reading(0, 0, 0, 0, 0, False), 0.0, 0.0
+        self._alone = not layout.full
         self._state, self._spread = np.zeros(5), np.diag([0, 0, *[_OTHER**2] * 3])
         self._live, self._seconds, self._seen, self._recent, self._blind = False, 0.0, 0.0, 0.0, 0.0
 
@@ -117,16 +126,28 @@ class Tracker:
         self._waiting[quarter] = bursts = bursts[
             np.searchsorted(bursts["known"], (now - _WINDOW_S) / STEP_S) :
         ]
-        if not (found := _consensus(self._turn[bursts["unit"]] / bursts["delay"], bursts)):
+        if not (found := _consensus(self._turn[bursts["unit"]] / bursts["delay"], bursts, self._alone)):
             return None
         (rate, error, kept), self._waiting[quarter] = found, bursts[:0]
         seconds = (bursts["known"] * STEP_S - bursts["delay"] / 2)[kept].mean() - self._latency_s
         expansion, roll = self._others[bursts["unit"][kept]].mean(axis=0)
         return _Reading(seconds, rate, rate**2 * (4 * error**2 + _FLOOR**2), expansion, roll, quarter > 1)
 
+    def _doubt(self, reading: _Reading, now: float) -> float:
+        """Readings run fast where the long delays are missing: as a turn begins, and near the longest delay."""
+        if reading.rate * self._last.rate <= 0 or reading.seconds - self._last.seconds > _PAUSE_S:
+            self._began = now
+        self._last, delay = reading, GAP / self._focal / abs(reading.rate)
+        young = _YOUNG * math.exp(-(now - self._began) / delay / _YOUNG_DELAYS)
+        return (reading.rate * (young + (delay / _LONG_S) ** 8)) ** 2
+
     def _update(self, reading: _Reading, now: float) -> None:
         x, p = self._state, self._spread
-        if not self._live:
+        self._started = self._started if self._live else now
+        if (
+            now - self._started < _START_S
+        ):  # the first readings fall as the long delays arrive, which is no slope
+            self._recent = 0.0
             x[:2] = p[:2] = p[:, :2] = 0
             p[0, 0], p[1, 1] = 1 + 4 * reading.rate**2, 4 * (abs(reading.rate) + _SLOW) ** 2
             self._live, self._seconds, self._seen = True, reading.seconds, now
@@ -138,7 +159,10 @@ class Tracker:
         )
         halves = reading.expansion * (not reading.lower), reading.expansion * reading.lower
         seen = np.array([1, reading.seconds - self._seconds, *halves, reading.roll])
-        variance, surprise = seen @ p @ seen + reading.variance, reading.rate - seen @ x
+        variance, surprise = (
+            seen @ p @ seen + reading.variance + self._doubt(reading, now),
+            reading.rate - seen @ x,
+        )
         if surprise**2 <= _GATE**2 * variance:
             gain = p @ seen / variance
             x, p = x + gain * surprise, p - np.outer(gain, gain) * variance
