@@ -127,14 +127,14 @@ class Counts:
     def __len__(self) -> int:
         return len(self.steps)
 
-    def record(self, first: int, tables: Sequence[np.ndarray], answers: Sequence[np.ndarray]) -> np.ndarray:
-        """Keep some samples' [steps, columns] and the answers of their last steps. One thread at a time."""
-        own, steps = slice(first, first + len(tables)), np.array([len(table) for table in tables])
-        ends, rows = np.cumsum(steps), np.concatenate(tables)
-        self.totals[own] = [table.sum(axis=0) for table in tables]
-        answered = np.zeros(len(rows), np.int64)
-        for end, classes in zip(ends.tolist(), answers, strict=True):
-            answered[end - len(classes) : end] = classes + 1
+    def record(self, first: int, rows: np.ndarray, steps: np.ndarray, answers: np.ndarray) -> np.ndarray:
+        """Keep some samples' [steps, columns], end to end, and each step's answer or -1. One thread at a time."""
+        own, ends, answered = slice(first, first + len(steps)), np.cumsum(steps), answers + 1
+        self.totals[own] = (
+            rows.reshape(len(steps), steps[0], -1).sum(axis=1)
+            if not np.ptp(steps)
+            else np.add.reduceat(rows, ends - steps)
+        )
         self.steps[own], self.predictions[own] = steps, answered[ends - 1] - 1
         narrow = np.empty((len(rows), rows.shape[1] + 1), np.min_scalar_type(max(rows.max(), answered.max())))
         narrow[:, :-1], narrow[:, -1] = rows, answered

@@ -1,5 +1,7 @@
 """The commands. Each parses its options, calls one library function and prints."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -32,6 +34,8 @@ def _run(app: typer.Typer, name: str) -> None:
     arguments = sys.argv[1:] or ["--help"]
     debug = "--debug" in arguments
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and ours need the cores
+    gc.set_threshold(100_000)  # loading torch makes a million objects, and no garbage
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that drafts and child processes are cleared
     if not debug:
         warnings.simplefilter("ignore")

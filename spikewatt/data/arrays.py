@@ -2,9 +2,10 @@
 
 import math
 import threading
+import weakref
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from spikewatt import limits
-from spikewatt.data.samples import Pending, Samples, Stream, by_index, class_labels
+from spikewatt.data.samples import Block, Pending, Samples, Stream, by_index, class_labels
 from spikewatt.data.sparse import Frames
 from spikewatt.errors import UserError, blame
 
@@ -64,21 +65,24 @@ def watched(samples: Samples) -> Samples:
             raise NotBinary
         return frames
 
-    return samples.mapped(look) if samples.presumed else samples
+    return samples.mapped(look, True) if samples.presumed else samples
 
 
-def _samples(name: str, shape: tuple[int, ...], stream: Stream, labels: Any) -> Samples:
+def _samples(name: str, shape: tuple[int, ...], stream: Stream, block: Block | None, labels: Any) -> Samples:
     if len(shape) < 2:
         raise UserError(f"{name} has the shape {list(shape)}. Frames are [N, T, ...], and images [N, ...].")
     limits.check(f"Values in one sample of {name}", math.prod(shape[1:]), limits.SAMPLE_SIZE)
-    samples = Samples(name, shape[2:], range(shape[0]), stream, form="array")
-    samples = samples.mapped(lambda index, x: checked(np.asarray(x), f"Sample {index} of {name}"))
+    samples = Samples(name, shape[2:], range(shape[0]), stream, form="array", block=block)
+    samples = samples.mapped(lambda index, x: checked(np.asarray(x), f"Sample {index} of {name}"), True)
     samples = replace(samples, labels=None if labels is None else class_labels(labels, shape[0], name))
     return presumed(samples)
 
 
 def in_memory(x: np.ndarray, labels: Any = None, name: str = "the array") -> Samples:
-    return _samples(name, x.shape, by_index(x.__getitem__), labels)
+    def block(indices: Sequence[int]) -> np.ndarray:
+        return x[indices.start : indices.stop] if isinstance(indices, range) else x[indices]
+
+    return _samples(name, x.shape, by_index(x.__getitem__), block, labels)
 
 
 @dataclass(frozen=True)
@@ -141,12 +145,29 @@ class Stored:
                 file.seek(self.offset + index * size)
                 yield partial(np.frombuffer(file.read(size), self.dtype).reshape, self.shape[1:])
 
+    def _block_reader(self) -> Block:
+        """The file stays open between blocks, since seeking in a packed one starts from its beginning."""
+        size, stack, files = math.prod(self.shape[1:]) * self.dtype.itemsize, ExitStack(), []
+
+        def block(indices: Sequence[int]) -> np.ndarray:
+            runs = [(indices[0], len(indices))] if isinstance(indices, range) else [(x, 1) for x in indices]
+            with blame(f"{self.name} is damaged", "Copy it again."):
+                files.extend(() if files else [stack.enter_context(self.open())])
+                parts = [
+                    (files[0].seek(self.offset + at * size), files[0].read(count * size))[1]
+                    for at, count in runs
+                ]
+                return np.frombuffer(b"".join(parts), self.dtype).reshape(len(indices), *self.shape[1:])
+
+        weakref.finalize(block, stack.close)
+        return block
+
     def samples(self, labels: Any) -> Samples:
         if self.dtype.kind not in "biuf":
             raise UserError(f"{self.name} holds {self.dtype}, not real numbers. {RESAVE}")
         if self.fortran:  # its samples are interleaved
             return in_memory(self.whole(), labels, self.name)
-        return _samples(self.name, self.shape, self.stream, labels)
+        return _samples(self.name, self.shape, self.stream, self._block_reader(), labels)
 
 
 def npy(path: Path) -> Stored:

@@ -14,6 +14,7 @@ from spikewatt.errors import UserError, choice
 
 Pending = Callable[[], Frames]  # finishes reading one sample; any thread may call it
 Stream = Callable[[Sequence[int]], Iterator[Pending]]  # takes rising indices
+Block = Callable[[Sequence[int]], np.ndarray]  # the same, and gives [N, T, ...]
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class Samples:
     form: Literal["steps", "array", "still", "repeated"] = "steps"
     ragged: bool = False
     frame_s: float | None = None
+    block: Block | None = None  # of an array, whose samples can be read many at a time
 
     def __post_init__(self) -> None:
         if not len(self.indices):
@@ -76,8 +78,8 @@ class Samples:
     def first(self) -> Frames:
         return next(self.stream(self.indices[:1]))()
 
-    def mapped(self, change: Callable[[int, Frames], Frames]) -> "Samples":
-        """Each sample passed through `change(index, frames)`."""
+    def mapped(self, change: Callable[[int, Frames], Frames], stepwise: bool = False) -> "Samples":
+        """Each sample passed through `change(index, frames)`. One that is `stepwise` may be given several."""
 
         def finish(index: int, pending: Pending) -> Frames:
             return change(index, pending())
@@ -85,13 +87,21 @@ class Samples:
         def stream(indices: Sequence[int]) -> Iterator[Pending]:
             return (partial(finish, *pair) for pair in zip(indices, self.stream(indices), strict=True))
 
-        return replace(self, stream=stream)
+        def block(indices: Sequence[int]) -> np.ndarray:
+            x = self.block(indices)  # type: ignore[misc]
+            try:
+                changed = np.asarray(change(indices[0], x.reshape(-1, *x.shape[2:])))
+            except UserError:  # so that the message names the right sample
+                return np.stack([np.asarray(change(*own)) for own in zip(indices, x, strict=True)])
+            return changed.reshape(*x.shape[:2], *changed.shape[1:])
+
+        return replace(self, stream=stream, block=block if stepwise and self.block else None)
 
     def reshaped(self, shape: tuple[int, ...]) -> "Samples":
         return (
             self
             if shape == self.shape
-            else replace(self.mapped(lambda _, x: reshaped(x, shape)), shape=shape)
+            else replace(self.mapped(lambda _, x: reshaped(x, shape), True), shape=shape)
         )
 
     def as_stills(self) -> "Samples":

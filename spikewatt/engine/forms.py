@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from spikewatt.engine.kernels.events import SLACK
 from spikewatt.engine.kernels.lanes import LANES
 from spikewatt.graph.nodes import Shape
 
@@ -31,8 +32,8 @@ class Grid(NamedTuple):
 
     @property
     def padded(self) -> int:
-        """Channels, in whole vectors."""
-        return round_up(self.channels, LANES)
+        """Channels, in whole vectors; many come in fours of those, so that they divide into wide blocks."""
+        return round_up(self.channels, LANES if self.channels <= 8 * LANES else 4 * LANES)
 
     def row_size(self, shift: int) -> int:
         """The codes that a row may hold, in whole 64-bit words."""
@@ -62,7 +63,7 @@ class Events:
         self.grid = grid
         self.shift = (grid.channels - 1).bit_length() if shift is None else shift
         self.starts = Buffer(np.int64, grid.rows, 1)
-        self.codes, self.values = Buffer(np.int32, grid.size, 1), Buffer(np.float32, grid.size, 1)
+        self.codes, self.values = Buffer(np.int32, grid.size, SLACK), Buffer(np.float32, grid.size, 1)
         self.row_size = grid.row_size(self.shift)
 
     @property

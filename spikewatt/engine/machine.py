@@ -15,6 +15,7 @@ from spikewatt.graph.network import components
 
 CHUNK_STEPS = 512
 CHUNK_BYTES = 2**28  # address space; an event list touches only what it fills
+TOGETHER_BYTES = 2**21
 CHUNK_DENSE_BYTES = 2**23  # all of this is touched
 
 
@@ -74,6 +75,8 @@ class Program:
         )
         room = max(CHUNK_DENSE_BYTES, weights)  # each chunk reads all of the weights again
         self.chunk = max(1, min(CHUNK_STEPS, CHUNK_BYTES // every, room // (dense + 1)))
+        # The steps of short samples that run at once, where that spares reading the weights or calling from Python.
+        self.together = 0 if plan.code.still else min(self.chunk, max(TOGETHER_BYTES, weights) // every)
 
 
 class Machine:
@@ -133,23 +136,24 @@ class Machine:
             cells = ((cells & (1 << events.shift) - 1) * rows + row) * columns + (cells >> events.shift)
         return Sparse(shape, starts[::rows].copy(), cells, self.memory[events.values][:count].copy())
 
-    def run(self, inputs: Sequence[Frames], done: int | None = None) -> tuple[list[Sparse], np.ndarray]:
+    def run(
+        self, inputs: Sequence[Frames], done: int = 0, period: int = 0
+    ) -> tuple[list[Sparse], np.ndarray]:
         """One sample from a fresh state: its outputs, and its counts as [steps, columns].
 
-        With `done`, they are the steps after so many of a sample that has no end.
+        With a `period`, they are steps from `done` on, in a row of samples that are each so long.
         """
         code, steps = self.code, len(inputs[0])
         table, parts = np.empty((steps, self._table.shape[1] - 1), np.int64), []
-        for base in range(0, steps, code.chunk):
-            length = min(code.chunk, steps - base)
+        chunk = code.together // period * period if 0 < period <= code.together else code.chunk
+        for base in range(0, steps, chunk):
+            length = min(chunk, steps - base)
             for entry, frames in zip(code.inputs, inputs, strict=True):
                 if not entry.still:
                     self._give(entry, frames if length == steps else frames[base : base + length])
                 elif not base:
                     self._give(entry, frames[:1])
-            program.execute(
-                self._address, len(code.groups), (done or 0) + base, length, steps if done is None else 2**62
-            )
+            program.execute(self._address, len(code.groups), done + base, length, period or steps)
             table[base : base + length] = self._table[:length, :-1]
             parts.append(
                 [self._take(*output, length) for output in zip(code.outputs, code.shapes, strict=True)]

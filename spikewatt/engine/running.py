@@ -60,29 +60,41 @@ class Job:
 
 
 class _Done(NamedTuple):
+    """Of some samples. The first two have a row for each step, and the rest one for each sample."""
+
     table: np.ndarray
-    answers: np.ndarray  # after each step
-    scores: np.ndarray  # after the last; a sum is divided by the steps
-    seconds: float  # of the recording, or 0
+    answers: np.ndarray  # -1 before the model gives one
+    scores: np.ndarray  # after the last step; a sum is divided by the steps
+    steps: np.ndarray
+    seconds: np.ndarray  # of the recording, or 0
+
+
+def _read_out(out: Sparse, table: np.ndarray, readout: int, count: int = 1) -> tuple[np.ndarray, ...]:
+    answers, scores = edges.answers(out.starts, out.cells, out.values, math.prod(out.shape), readout, count)
+    if len(answers) < len(table):
+        answers = np.append(np.full(len(table) - len(answers), -1), answers)
+    return table, answers, scores, np.full(count, len(table) // count)
 
 
 def _simulate(
     executor: Executor, readout: int, change: Change | None, samples: Iterable[tuple[int, Frames]]
-) -> list[_Done]:
+) -> _Done:
     seconds = []
 
     def given(index: int, frames: Frames) -> Frames:
-        seconds.append(getattr(frames, "seconds", 0))
+        seconds.append(getattr(frames, "seconds", 0.0))
         return change(index, frames) if change else frames
 
-    found = [
-        (table, *edges.answers(out.starts, out.cells, out.values, math.prod(out.shape), readout))
-        for out, table in executor.run_all(itertools.starmap(given, samples))
-    ]
-    return [_Done(*own, length) for own, length in zip(found, seconds, strict=True)]
+    found = [_read_out(*own, readout) for own in executor.run_all(itertools.starmap(given, samples))]
+    return _Done._make(
+        [
+            *(own[0] if len(own) == 1 else np.concatenate(own) for own in zip(*found, strict=True)),
+            np.array(seconds),
+        ]
+    )
 
 
-def _in_turn(lock: Any, executor: Executor, *arguments: Any) -> list[_Done]:
+def _in_turn(lock: Any, executor: Executor, *arguments: Any) -> _Done:
     """A worker's threads share its executor."""
     with contextlib.nullcontext() if executor.parallel else lock:
         return _simulate(executor, *arguments)
@@ -107,7 +119,7 @@ class Runner:
     def __init__(self, job: Job, readout: str = "sum", pool: Workers | None = None) -> None:
         self.job, self.pool, self.readout = job, pool or Workers(), job.readout or readout
         code = edges.READOUTS.index(self.readout)
-        self._simulate: Callable[..., list[_Done]] = partial(_simulate, job.executor, code)
+        self._simulate: Callable[..., _Done] = partial(_simulate, job.executor, code)
         if self.pool.remote:
             shared = self.pool.share(_lock), self.pool.share(*job.executor.recipe())
             self._simulate = lambda change, samples: self.pool.call(
@@ -123,42 +135,58 @@ class Runner:
     ) -> Counts:
         """`done` is told of samples as they finish, and `scores` is filled in by their place."""
         executor, given = self.job.executor, samples or self.job.samples
-        counts, waiting = Counts(executor.layers, len(given)), enumerate(given)
-        reading, writing = threading.Lock(), threading.Lock()
+        counts, reading, writing = Counts(executor.layers, len(given)), threading.Lock(), threading.Lock()
         if given.labels is not None:
             counts.labels = given.labels[list(given.indices)]
+        blocks = given.block and isinstance(executor, Simulator) and not change and not self.pool.remote
+        least = executor.together(len(given.first())) if blocks else executor.batch  # type: ignore[attr-defined]
+        blocks, waiting, taken = blocks and least > 1, iter(given), 0
+        most = least if executor.batch > 1 else max(_TURN_SAMPLES, 16 * least)
+
+        def take(size: int) -> tuple[int, Callable[[], _Done] | None]:
+            nonlocal taken
+            first, indices, taken = taken, given.indices[taken : taken + size], taken + size
+            if not len(indices):
+                return first, None
+            if blocks and given.block:
+                return first, partial(self._together, given.block(indices))
+            pendings = zip(indices, list(itertools.islice(waiting, size)), strict=True)
+            return first, partial(self._simulate, change, ((index, pending()) for index, pending in pendings))
 
         def work(stop: threading.Event) -> None:
-            size, turn = executor.batch, _REMOTE_TURN_S if self.pool.remote else _TURN_S
+            size, turn = least, _REMOTE_TURN_S if self.pool.remote else _TURN_S
             while not stop.is_set():
                 start = time.perf_counter()
                 with reading:
-                    taken = list(itertools.islice(waiting, size))
-                if not taken:
+                    first, simulate = take(size)
+                if simulate is None:
                     return
-                found = self._simulate(change, ((given.indices[at], pending()) for at, pending in taken))
+                found = simulate()
                 with writing:
-                    _record(counts, given, taken[0][0], found)
+                    _record(counts, given, first, found)
                     if scores is not None:
-                        scores.update((at, own.scores) for (at, _), own in zip(taken, found, strict=True))
-                    done(len(taken))
-                if executor.batch == 1:
-                    size = int(
-                        min(max(size * turn / (time.perf_counter() - start), 1), 2 * size, _TURN_SAMPLES)
-                    )
+                        scores.update(enumerate(found.scores, first))
+                    done(len(found.steps))
+                size = int(min(max(size * turn / (time.perf_counter() - start), least), 2 * size, most))
 
         with self.job.around():
             self.pool.crew(work, len(given) if executor.parallel or self.pool.remote else 1)
         return counts
 
+    def _together(self, x: np.ndarray) -> _Done:
+        ran = self.job.executor.run_together(x)  # type: ignore[attr-defined]
+        return _Done._make(
+            [*_read_out(ran[0], ran[1], edges.READOUTS.index(self.readout), len(x)), np.zeros(len(x))]
+        )
 
-def _record(counts: Counts, samples: Samples, first: int, found: Sequence[_Done]) -> None:
-    totals = counts.record(first, [x.table for x in found], [x.answers for x in found])
-    counts.seconds[first : first + len(found)] = [
-        len(x.table) * (samples.frame_s or 0) or x.seconds for x in found
-    ]
+
+def _record(counts: Counts, samples: Samples, first: int, found: _Done) -> None:
+    totals = counts.record(first, found.table, found.steps, found.answers)
+    counts.seconds[first : first + len(totals)] = (
+        found.steps * samples.frame_s if samples.frame_s else found.seconds
+    )
     if not first:
-        counts.about = About(classes=len(found[0].scores))
+        counts.about = About(classes=found.scores.shape[1])
     spiking = [name for name, layer in counts.layers.items() if layer.reads == "spikes"]
     if (broken := totals[:, [counts.columns[name, "fractions"] for name in spiking]]).any():
         sample, layer = np.argwhere(broken)[0]

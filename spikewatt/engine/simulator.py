@@ -58,11 +58,25 @@ class Simulator:
                 if late := _delay_after(name, self.graph, readers):
                     yield slice(-late, None), slice(self._places[name, "graded_ops"], own.stop)
 
-    def run(self, *inputs: Frames) -> tuple[list[Sparse], np.ndarray]:
-        """The graph's outputs, and a table of [steps, `counts.columns(self.layers)`]."""
+    def _machine(self) -> Machine:
         if not hasattr(self._local, "machine"):
             self._local.machine = Machine(self._program)
-        outputs, table = self._local.machine.run(inputs)
+        return self._local.machine
+
+    def together(self, steps: int) -> int:
+        """How many samples of this length are best run at once."""
+        return 1 if self._reduced else max(self._program.together // steps, 1)
+
+    def run_together(self, x: np.ndarray) -> Ran:
+        """Samples of [N, T, ...], with their outputs and their counts end to end."""
+        outputs, table = self._machine().run([x.reshape(-1, *x.shape[2:])], 0, x.shape[1])
+        for steps, own in self._unbilled:
+            table.reshape(*x.shape[:2], -1)[:, steps, own] = 0
+        return outputs[0], table
+
+    def run(self, *inputs: Frames) -> tuple[list[Sparse], np.ndarray]:
+        """The graph's outputs, and a table of [steps, `counts.columns(self.layers)`]."""
+        outputs, table = self._machine().run(inputs)
         for steps, own in self._unbilled:
             table[steps, own] = 0
         for at in self._reduced:
@@ -76,7 +90,7 @@ class Simulator:
         def advance(frames: Frames) -> tuple[list[Sparse], np.ndarray]:
             nonlocal done
             done += len(frames)
-            return machine.run([frames], done - len(frames))
+            return machine.run([frames], done - len(frames), 2**62)
 
         return advance
 

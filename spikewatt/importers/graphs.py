@@ -67,5 +67,5 @@ def prepare(graph: Graph, samples: Samples, notes: Sequence[str]) -> Job:
         return frames
 
     conducts = any(isinstance(node, n.Conductance) for node in graph.nodes.values())
-    samples = (samples.mapped(opening) if conducts else samples).reshaped(shape)
-    return Job.of(_with_input(graph, samples), samples.mapped(whole) if integer else samples, notes)
+    samples = (samples.mapped(opening, True) if conducts else samples).reshaped(shape)
+    return Job.of(_with_input(graph, samples), samples.mapped(whole, True) if integer else samples, notes)

@@ -1,5 +1,6 @@
 """A torch module and its data → an executor: the simulator where the graph behaves like the module."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -28,6 +29,7 @@ _COMPARED = {
     "analog": ("runs", "graded_ops", "graded_ops_all"),
     "spikes": counts.SYNAPSE_FIELDS,
 }
+_STEPWISE_CLASSES = ("DVSGestureNet", "IFNode", "LIFNode", "ParametricLIFNode", "Sigmoid", "ATan")
 _ROUNDING = 1e-3  # a number near 0 may be 0 in one executor only
 
 
@@ -81,6 +83,20 @@ def _checked_graph(subject: Subject, fit: Fit, output: np.ndarray, any_length: b
     return graph
 
 
+def _takes_steps_alike(module: nn.Module) -> bool:
+    """Whether all of its code is known, and does the same in every step of a sample of any length."""
+
+    def known(part: nn.Module) -> bool:
+        home, name = type(part).__module__, type(part).__name__
+        ours = home.startswith(
+            ("spikewatt.models.gesture", "torch.nn.modules.", "spikingjelly.activation_based.layer")
+        )
+        hooked = part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part)
+        return not hooked and (ours or (home.startswith("spikingjelly.") and name in _STEPWISE_CLASSES))
+
+    return all(map(known, module.modules()))
+
+
 def prepare(
     module: nn.Module,
     samples: Samples,
@@ -88,6 +104,33 @@ def prepare(
     neurons: Sequence[str],
     seed: int,
     executor: str | None = None,
+) -> Job:
+    """Torch takes far more memory for a sample than the simulator, so known code is traced on its first steps."""
+    long = (
+        samples.form in ("steps", "array")
+        and len(samples.shape) > 2
+        and len(samples.first()) > layouts.PROBE_STEPS
+    )
+    if long and executor != "torch" and _takes_steps_alike(module):
+        with contextlib.suppress(UserError):
+            short = replace(samples.mapped(lambda _, x: x[: layouts.PROBE_STEPS]), form="steps", ragged=False)
+            job = _prepared(module, short, layout, neurons, seed, "events")
+            if (
+                job.samples.shape == samples.shape
+                and job.layout in ("time-first", "step")
+                and not job.readout
+            ):
+                return replace(job, samples=samples)
+    return _prepared(module, samples, layout, neurons, seed, executor)
+
+
+def _prepared(
+    module: nn.Module,
+    samples: Samples,
+    layout: str | None,
+    neurons: Sequence[str],
+    seed: int,
+    executor: str | None,
 ) -> Job:
     with one_thread():
         subject = Subject(module, neurons)

@@ -1,5 +1,6 @@
 """Counts and a profile → energy and latency, for each sample and over the steps."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -153,8 +154,11 @@ def walk(counts: Counts, bills: Sequence[Bill]) -> Course:
             np.cumsum(steps) - steps,
         )
         step = np.arange(len(rows)) - np.repeat(firsts, steps)
-        for first, length in zip(firsts.tolist(), steps.tolist(), strict=True):
-            table[:length] += rows[first : first + length]
+        for start, stop in itertools.pairwise(
+            [0, *(np.flatnonzero(np.diff(steps)) + 1).tolist(), len(steps)]
+        ):
+            alike = rows[firsts[start] :][: (stop - start) * steps[start]]  # samples of one length
+            table[: steps[start]] += alike.reshape(stop - start, steps[start], -1).sum(axis=0)
         hits = rows[:, -1] - 1 == np.repeat(counts.labels[block.start : block.stop], steps)
         right, answered = (
             right + np.bincount(step[hits], minlength=longest),

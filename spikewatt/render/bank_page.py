@@ -85,13 +85,15 @@ def _answers(results: Results) -> Iterator[Block]:
             ping, coba = ping.iloc[0], coba.iloc[0]
             costs = [f"does {_ratio(ping.ops, coba.ops, 'more', 'fewer')} synaptic operations"]
             costs += [
-                f"takes {_ratio(ping[key], coba[key], 'more', 'less')} energy on {name}"
+                f"{_ratio(ping[key], coba[key], 'more', 'less')} energy on {name}"
                 for name in results.chips[:3]
                 if not math.isnan(ping[key := f"{name}_j"] + coba[key])
             ]
             yield Answer(
                 f"Beside {_label(coba)} at {coba.accuracy:.1%}, {_label(ping)} reaches {ping.accuracy:.1%}. Its E cells "
-                f"fire {_ratio(ping.e_spikes, coba.e_spikes, 'more', 'less')}, and it {', and '.join(costs)}."
+                f"fire {_ratio(ping.e_spikes, coba.e_spikes, 'more', 'less')}, and it {costs[0]}."
+                + f" It takes {' and '.join(costs[1:])}."
+                * (len(costs) > 1)
             )
             break
     others = sorted(set(table.preset) - {PUBLISHED})
@@ -176,7 +178,9 @@ def page(results: Results) -> list[Block]:
     blocks.append(
         f"Accuracy is on the validation part of {results.data} at the selected epoch, over three encodings; the test set plays no "
         f"part. The rest is for the selected weights, on up to {bank_results.IMAGES} of those images. Operations count non-zero "
-        "weights, the input's too. A programmable chip is priced as if a conductance neuron's update cost what a LIF's does."
+        "weights, the input's too. A programmable chip is priced as if a conductance neuron's update cost what a LIF's does. "
+        "Its energy includes static power, on the fewest cores that hold the network: one with fewer weights gets fewer "
+        "cores, and can take longer and so cost more. models.csv has the dynamic energy and the cores."
     )
     if len(results.tables["remaining"]):
         blocks += _remaining(results.tables["remaining"])

@@ -68,17 +68,17 @@ def legend(axes: Any, handles: Sequence[Any], names: Sequence[str], columns: int
 
 def in_units(axis: Any, unit: str) -> None:
     """Ticks with SI prefixes. Call it after setting the scale."""
-    from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
+    from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
     axis.set_major_formatter(EngFormatter(unit))
     axis.set_minor_formatter(NullFormatter())
     low, high = sorted(axis.get_view_interval())
-    if axis.get_scale() == "log":
+    if axis.get_scale() == "log" and high > 8 * low:
         axis.set_major_locator(
             LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,), numticks=6 if high > 200 * low else 12)
         )
     else:
-        axis.get_major_locator().set_params(nbins=4)
+        axis.set_major_locator(MaxNLocator(4))
 
 
 def joules(value: float | None) -> str:

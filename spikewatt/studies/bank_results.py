@@ -142,7 +142,8 @@ def collect(
             }
             row |= ops | {"ops": sum(ops.values()), "simulated_j": priced["simulated_j"]}
             for name, energy in priced["energy"].items():
-                row[f"{name}_j"] = np.nan if energy["total_j"] is None else energy["total_j"]
+                own = {"j": energy["total_j"], "dynamic_j": energy["dynamic_j"], "cores": energy["cores"]}
+                row |= {f"{name}_{key}": np.nan if x is None else x for key, x in own.items()}
                 refusals |= (
                     {name: (energy["reasons"] or [energy["unknown"]])[0]} if energy["total_j"] is None else {}
                 )

@@ -115,7 +115,12 @@ def _check(target: Target, draft: Path, job: running.Job, readout: str) -> dict[
         own = Sparse.of(out.astype(np.float32))
         answers.append(
             edges.answers(
-                own.starts, own.cells, own.values, out[0].size, edges.READOUTS.index(job.readout or readout)
+                own.starts,
+                own.cells,
+                own.values,
+                out[0].size,
+                edges.READOUTS.index(job.readout or readout),
+                1,
             )[0][-1]
         )
     source = running.Runner(job, readout).run()

@@ -148,7 +148,7 @@ def test_chips_with_no_published_energy_give_a_verdict_alone():
 
 def test_tde_units_draw_their_power_for_the_recording():
     counts = Counts([Layer("units", "tde", 200, stateful=True)], 1)
-    counts.record(0, [np.ones((5, 2), np.int64)], [np.zeros(1, int)])
+    counts.record(0, np.ones((5, 2), np.int64), np.array([5]), np.zeros(5, int))
     assert energy(counts, None, "tde", duration_ms=2000)["total_j"] == close(200 * 914e-12 * 2)
 
 

@@ -98,9 +98,9 @@ def rest(p: Any, state: Any, size: int) -> None:
 def conductance(address: int, clock: Clock) -> None:
     op = _conductance(address, 0)
     p, size, state, sums, probed = op.parameters, op.size, op.state, op.sums, op.probed
-    if clock.base + clock.first == 0:
-        rest(p, state, size)
     for t in range(clock.first, clock.last):
+        if (clock.base + t) % clock.steps == 0:
+            rest(p, state, size)
         for index in range(op.feed_count):
             add_feed(_feed(op.feeds, index), shifted(sums, index * size), 0, 0, t)
         masks, spikes, vectors = shifted(op.masks, t * op.mask_row), 0, size // LANES

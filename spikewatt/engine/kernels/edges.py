@@ -32,23 +32,28 @@ def list_frames(frames: np.ndarray, starts: np.ndarray, cells: np.ndarray, value
 
 @compiled
 def answers(
-    starts: np.ndarray, cells: np.ndarray, values: np.ndarray, size: int, readout: int
+    starts: np.ndarray, cells: np.ndarray, values: np.ndarray, size: int, readout: int, samples: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The class after each step, and the last scores, a sum as a mean. Scores that differ only by rounding tie, and the first wins."""
-    found, scores, now = np.zeros(len(starts) - 1, np.int64), np.zeros(size), np.zeros(size)
-    for t in range(len(found)):
-        if t and readout == 0 and starts[t] == starts[t + 1]:
-            found[t] = found[t - 1]
-            continue
-        for event in range(starts[t], starts[t + 1]):
-            now[cells[event]] = values[event]
-        top = -np.inf
-        for at in range(size):
-            if t == 0 or readout == 2:
-                scores[at] = now[at]
-            else:
-                scores[at] = scores[at] + now[at] if readout == 0 else max(scores[at], now[at])
-            top, now[at] = max(top, scores[at]), 0
-        while scores[found[t]] < top - 1e-6 * abs(top):
-            found[t] += 1
-    return found, scores / len(found) if readout == 0 else scores
+    """For samples of one length, end to end: the class after each step, and the last scores, a sum as a mean.
+
+    Scores that differ only by rounding tie, and the first wins.
+    """
+    found, every, now = np.zeros(len(starts) - 1, np.int64), np.zeros((samples, size)), np.zeros(size)
+    steps = len(found) // samples
+    for sample in range(samples):
+        first = sample * steps
+        for t in range(first, first + steps):
+            if t > first and readout == 0 and starts[t] == starts[t + 1]:
+                found[t] = found[t - 1]
+                continue
+            for event in range(starts[t], starts[t + 1]):
+                now[cells[event]] = values[event]
+            top = -np.inf
+            for at in range(size):
+                score = now[at]
+                if t > first and readout != 2:
+                    score = every[sample, at] + score if readout == 0 else max(every[sample, at], score)
+                every[sample, at], top, now[at] = score, max(top, score), 0
+            while every[sample, found[t]] < top - 1e-6 * abs(top):
+                found[t] += 1
+    return found, every / steps if readout == 0 else every

@@ -68,13 +68,14 @@ def encoders(address: int, clock: Clock) -> None:
     op = _encoders(address, 0)
     i, v, owners, codes, taken, count = op.i, op.v, op.owners, op.codes, op.taken[0], op.starts[clock.first]
     current_decay, decay = splat(op.decays[0]), splat(op.decays[1])
-    if clock.base + clock.first == 0:
-        for pixel in range(op.pixels):
-            op.last[pixel] = 0
-        while taken:
-            taken = _free(op, taken - 1, taken)
     for t in range(clock.first, clock.last):
-        taken = _trigger(op, t, clock.base + t, taken)
+        step = (clock.base + t) % clock.steps
+        if step == 0:
+            for pixel in range(op.pixels):
+                op.last[pixel] = 0
+            while taken:
+                taken = _free(op, taken - 1, taken)
+        taken = _trigger(op, t, step, taken)
         for at in range(0, taken, LANES):
             current = load(i, at)
             charge = fma(load(v, at) - current, decay, current)
@@ -88,7 +89,7 @@ def encoders(address: int, clock: Clock) -> None:
         for event in range(op.starts[t], count):
             op.values[event] = 1
         op.starts[t + 1], op.spikes[t * op.stride] = count, count - op.starts[t]
-        if (clock.base + t) % _SWEEP == 0:
+        if step % _SWEEP == 0:
             for at in range((taken - 1) // LANES * LANES, -1, -LANES):
                 faded = mask_of(splat(FADED) > larger(load(i, at), load(v, at)))
                 for lane in range(min(LANES, taken - at) - 1 if faded else -1, -1, -1):

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from spikewatt.engine.kernels.lanes import LANES, load, lowest_one, mask_of, splat
+from spikewatt.engine.kernels.lanes import LANES, count_ones, load, lowest_one, mask_of, splat
 from spikewatt.engine.kernels.structs import FLOATS, INT, INTS, LONGS, Clock, Struct, kernel, shifted
 
+SLACK = 6  # codes that may be written past the end of a list
 _EVENTS: dict[str, Any] = {"starts": LONGS, "codes": INTS, "values": FLOATS, "rows": INT}
 _DENSE: dict[str, Any] = {**_EVENTS, "shift": INT, "dense": FLOATS, "columns": INT, "channels": INT}
 
@@ -29,12 +30,14 @@ def from_bits(address: int, clock: Clock) -> None:
     count = starts[clock.first * op.rows]
     for row in range(clock.first * op.rows, clock.last * op.rows):
         for word in range(words):
-            ones = bits[row * words + word]
-            while ones:
-                codes[count], values[count] = word * 64 + lowest_one(ones), 1
-                count += 1
-                ones &= ones - 1
+            ones, at = bits[row * words + word], count
+            count += count_ones(ones)
+            while at < count:  # a few too many cost less than a mispredicted branch
+                for _ in range(SLACK):
+                    codes[at], at, ones = word * 64 + lowest_one(ones | 1 << 63), at + 1, ones & ones - 1
         starts[row + 1] = count
+    for at in range(starts[clock.first * op.rows], count):
+        values[at] = 1
 
 
 @kernel

@@ -68,13 +68,16 @@ def layer(address: int, clock: Clock) -> None:
     op = _layer(address, 0)
     rows, columns, channels, width, band = op.rows, op.columns, op.channels, op.width, op.band
     carried = clock.last - clock.first < clock.steps  # if not, all bands can share one band of state
+    first_step = (clock.base + clock.first) % clock.steps
     for t in range(clock.first, clock.last):
         op.spikes[t * op.stride] = 0
     for block in range(channels // width):
         channel = block * width
         for top in range(0, rows, band):
+            step = first_step - 1
             for t in range(clock.first, clock.last):
-                touched = 0 if op.rests and clock.base + t else -1
+                step = 0 if step + 1 == clock.steps else step + 1
+                touched = 0 if op.rests and step else -1
                 for index in range(op.feed_count):
                     feed = _feed(op.feeds, index)
                     reached = -1 if band == 1 else add_plane(feed, op.sums, block, t, op.sums_row)
@@ -96,7 +99,7 @@ def layer(address: int, clock: Clock) -> None:
                     own = shifted(op.parameters, y * columns * op.parameter_stride + channel * PER_CHANNEL)
                     state = ((block * rows + top) * carried + y - top) * columns * width
                     v, i = shifted(op.v, state), shifted(op.i, state)
-                    if op.traits & STATE and clock.base + t == 0:
+                    if op.traits & STATE and step == 0:
                         start(op, own, v, i)
                     out = shifted(op.out, (t * rows + y) * columns * channels + channel)
                     spikes += sweep(op, sums, own, v, i, out, masks)

@@ -13,7 +13,7 @@ _ring, _over_time = RECALL.at, OVER_TIME.at
 @kernel
 def delay(address: int, clock: Clock, remember: bool) -> None:
     """One step of a delay: its ring is read before the step's work, and written after it."""
-    op, step = _ring(address, 0), clock.base + clock.first
+    op, step = _ring(address, 0), (clock.base + clock.first) % clock.steps
     dense, slot = shifted(op.dense, clock.first * op.size), shifted(op.ring, step % op.steps * op.size)
     if remember:
         for at in range(op.size):
@@ -31,7 +31,11 @@ def over_time(address: int, clock: Clock) -> None:
     op = _over_time(address, 0)
     kept, size, how = op.kept, op.size, op.how
     for t in range(clock.first, clock.last):
-        source, out, step = shifted(op.source, t * size), shifted(op.out, t * size), clock.base + t
+        source, out, step = (
+            shifted(op.source, t * size),
+            shifted(op.out, t * size),
+            (clock.base + t) % clock.steps,
+        )
         for at in range(size):
             if step == 0 or how == _LAST:
                 kept[at] = source[at]

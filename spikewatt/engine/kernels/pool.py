@@ -5,7 +5,18 @@ from typing import Any
 import numpy as np
 
 from spikewatt.engine.kernels.lanes import LANES, larger, load, splat, store
-from spikewatt.engine.kernels.structs import FLOATS, INT, INTS, MASKS, Clock, Struct, kernel, shifted
+from spikewatt.engine.kernels.structs import (
+    FLOATS,
+    INT,
+    INTS,
+    MASKS,
+    Clock,
+    Struct,
+    as_longs,
+    inlined,
+    kernel,
+    shifted,
+)
 
 _POOL: dict[str, Any] = {
     "rows": INT,
@@ -24,25 +35,36 @@ POOL_DENSE = Struct(source=FLOATS, out=FLOATS, **_POOL)
 _bits, _dense = POOL_BITS.at, POOL_DENSE.at
 
 
+@inlined
+def _columns(op: Any, merged: Any, out: Any, channels: int, width: int) -> None:
+    taps = op.column_taps
+    for x in range(op.columns):
+        for channel in range(channels):
+            mask = 0
+            for tap in range(width):
+                mask |= merged[taps[x * width + tap] * channels + channel]
+            out[x * channels + channel] = mask
+
+
 @kernel
 def pool_bits(address: int, clock: Clock) -> None:
     op = _bits(address, 0)
-    merged, size, channels, taps, width = op.merged, op.source_row_size, op.channels, op.column_taps, op.width
+    merged, size = as_longs(op.merged), op.source_row_size // 4
     for t in range(clock.first, clock.last):
         for y in range(op.rows):
-            for at in range(size):
-                merged[at] = 0
             for tap in range(op.height):
-                source = shifted(op.source, (t * op.source_rows + op.row_taps[y * op.height + tap]) * size)
+                source = shifted(
+                    as_longs(op.source), (t * op.source_rows + op.row_taps[y * op.height + tap]) * size
+                )
                 for at in range(size):
-                    merged[at] |= source[at]
+                    merged[at] = source[at] | (merged[at] if tap else 0)
             out = shifted(op.out, (t * op.rows + y) * op.row_size)
-            for x in range(op.columns):
-                for channel in range(channels):
-                    mask = 0
-                    for tap in range(width):
-                        mask |= merged[taps[x * width + tap] * channels + channel]
-                    out[x * channels + channel] = mask
+            if op.channels % 4:
+                _columns(op, op.merged, out, op.channels, op.width)
+            elif op.width == 2:
+                _columns(op, merged, as_longs(out), op.channels // 4, 2)
+            else:
+                _columns(op, merged, as_longs(out), op.channels // 4, op.width)
 
 
 @kernel

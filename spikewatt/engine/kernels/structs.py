@@ -25,7 +25,10 @@ compiled = nb.njit(nogil=True, cache=True, error_model="numpy")  # for Python to
 
 
 class Clock(NamedTuple):
-    """Run rows `first` to `last` of the buffers. Row 0 is step `base` of a sample of `steps`."""
+    """Run rows `first` to `last` of the buffers. Row 0 is step `base` of a sample of `steps`.
+
+    Rows past that sample's end begin the next, so that short samples can run together.
+    """
 
     first: int
     last: int
@@ -72,6 +75,13 @@ class Struct:
 @intrinsic
 def shifted(_: Any, pointer: Any, by: Any) -> Any:
     return pointer(pointer, INT), lambda context, builder, _, given: builder.gep(given[0], [given[1]])
+
+
+@intrinsic
+def as_longs(_: Any, pointer: Any) -> Any:
+    return LONGS(pointer), lambda context, builder, _, given: builder.bitcast(
+        given[0], context.get_value_type(LONGS)
+    )
 
 
 @intrinsic

@@ -86,8 +86,8 @@ def _in_registers(lanes: int) -> Any:
     return add
 
 
-REGISTER_LANES = (32, 48, 64, 96, 128, 192)
-_add_32, _add_48, _add_64, _add_96, _add_128, _add_192 = map(_in_registers, REGISTER_LANES)
+REGISTER_LANES = (32, 48, 64, 80, 96, 112, 128, 192)
+_add_32, _add_48, _add_64, _add_80, _add_96, _add_112, _add_128, _add_192 = map(_in_registers, REGISTER_LANES)
 
 
 @kernel
@@ -96,6 +96,10 @@ def _add_busy(feed: Any, sums: Any, weights: Any, first: int, last: int) -> None
         _add_192(feed, sums, weights, first, last)
     elif feed.lanes == 128:
         _add_128(feed, sums, weights, first, last)
+    elif feed.lanes == 112:
+        _add_112(feed, sums, weights, first, last)
+    elif feed.lanes == 80:
+        _add_80(feed, sums, weights, first, last)
     elif feed.lanes == 96:
         _add_96(feed, sums, weights, first, last)
     elif feed.lanes == 64:

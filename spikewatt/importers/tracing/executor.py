@@ -55,7 +55,9 @@ class TorchExecutor:
 
     def recipe(self) -> tuple[Any, ...]:
         first, own = dense(self._samples.first()), self._samples
-        samples = replace(own, stream=by_index(lambda _: first), indices=range(len(own)), labels=None)
+        samples = replace(
+            own, stream=by_index(lambda _: first), indices=range(len(own)), labels=None, block=None
+        )
         return (
             _rebuilt,
             self._original,

@@ -86,7 +86,7 @@ def estimate(
             [1], [1, -leak], _net_spikes(spikes.starts, spikes.cells, direction), zi=level
         )
         activity[own], kept = steps[_TICK - 1 :: _TICK], kept + len(given.cells)
-        counts.record(block, [table], [np.zeros(0, int)])
+        counts.record(block, table, np.array([len(table)]), np.full(len(table), -1))
         done(1)
     counts.seconds, counts.about = counts.steps * tde.STEP_US / 1e6, About("tde", "events", input="spikes")
     ended = np.array(ticks[1:], np.int64) * _TICK_US / 1e6  # the last tick is not over when the events end
