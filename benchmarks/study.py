@@ -68,7 +68,7 @@ def training_step(channels, batch, size):
 def demo():
     command = [sys.executable, "-m", "spikewatt", "serve", "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        address = re.search(r"http://\S+", server.stderr.readline())[0]
+        address = next(filter(None, (re.search(r"http://\S+", line) for line in server.stderr)))[0]
 
         def ask(number):
             own, start = GRID[number % len(GRID)], time.perf_counter()

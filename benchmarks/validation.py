@@ -38,7 +38,9 @@ def workload(profile, layer, synops, steps=1, seconds=None):
     neurons = Layer("neurons", "lif", layer.outputs, stateful=True, shape=layer.shape, after=(layer.name,))
     layers = [layer] if profile.model == "dense" else [layer, neurons]
     counts, step = Counts(layers, 1), [1, 0, 0, 0, *[round(synops / steps)] * 4, 1, 0]
-    counts.record(0, np.tile(step[: len(counts.columns)], (steps, 1)), np.array([steps]), np.zeros(steps, int))
+    counts.record(
+        0, np.tile(step[: len(counts.columns)], (steps, 1)), np.array([steps]), np.zeros(steps, int)
+    )
     options = ChipOptions(duration_ms=seconds and 1000 * seconds)
     return report.build([counts], [profile], options)["models"][0]["energy"][profile.name]["total_j"]
 

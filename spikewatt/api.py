@@ -1,4 +1,4 @@
-"""`spikewatt.profile` and `spikewatt.export`, and their results."""
+"""`spikewatt.profile` and `spikewatt.export`."""
 
 import os
 from collections import Counter
@@ -11,43 +11,15 @@ from spikewatt import counts_file
 from spikewatt.cluster import workers
 from spikewatt.counts import Counts
 from spikewatt.errors import UserError
-from spikewatt.files import write
 from spikewatt.hwconfigs import catalog
 from spikewatt.models import builtin
 from spikewatt.profilers import on_paper, report
 from spikewatt.profilers.pricing import ChipOptions
-from spikewatt.render import blocks, export_page, formats
+from spikewatt.render import blocks, export_page
+from spikewatt.result import Result
 
 if TYPE_CHECKING:
     from spikewatt.studies.profiling import Progress
-
-
-@dataclass(frozen=True, repr=False)
-class Result:
-    """`report` is what `--format json` prints. `counts` holds each model's counts by sample and step."""
-
-    report: dict[str, Any]
-    counts: list[Counts]
-
-    @property
-    def models(self) -> list[dict[str, Any]]:
-        return self.report["models"]
-
-    def format(self, form: str = "table") -> str:
-        return formats.written(self.report, form)
-
-    def save(self, path: str | os.PathLike[str], form: str | None = None) -> None:
-        """Without `form`, the file's suffix chooses it."""
-        write(Path(path), self.format(form or formats.SUFFIXES.get(Path(path).suffix.lower(), "table")))
-
-    def save_counts(self, path: str | os.PathLike[str]) -> None:
-        """`profile` takes the file in place of a model, and prices it again without running anything."""
-        if not all(map(len, self.counts)):
-            raise UserError("No data was run, so there are no counts to save. Give --data.")
-        counts_file.save(Path(path), self.counts)
-
-    def __repr__(self) -> str:
-        return self.format()
 
 
 def _saved(model: Any) -> list[Counts] | None:
@@ -132,12 +104,12 @@ def profile(
     runs = [counts for own in saved for counts in own or ()]
     _name_apart(runs, [given for given, own in zip(models, saved, strict=True) for _ in own or ()])
     if all(map(len, runs)):
-        return Result(report.build(runs, profiles, chip), runs)
+        return Result(report.build(runs, profiles, chip), runs, profiles)
     if any(map(len, runs)):
         raise UserError(
             f"{next(x for x in runs if not len(x)).about.name} has no data to run on. Give --data."
         )
-    return Result(on_paper.build(runs, steps, density, profiles, chip), runs)
+    return Result(on_paper.build(runs, steps, density, profiles, chip), runs, profiles)
 
 
 @dataclass(frozen=True, repr=False)

@@ -36,13 +36,15 @@ def shared():
 def cli(monkeypatch, capsys):
     """Runs `spikewatt ...` in this process. `cli.refuses` wants one line of error, and returns it."""
     from spikewatt.cli import main
+    from spikewatt.engine.kernels.structs import COMPILING
 
     def call(*arguments):
         monkeypatch.setattr(sys, "argv", ["spikewatt", *map(str, arguments)])
         capsys.readouterr()
         with pytest.raises(SystemExit) as stop:
             main()
-        return stop.value.code or 0, *capsys.readouterr()
+        out, err = capsys.readouterr()
+        return stop.value.code or 0, out, err.replace(f"{COMPILING}\n", "")
 
     def run(*arguments):
         status, out, err = call(*arguments)

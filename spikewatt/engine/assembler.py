@@ -214,15 +214,16 @@ class Assembler:
         for link in links:
             source = link.source
             places = source.places(link.cells)
-            order = np.argsort(places, kind="stable")
-            counts = np.bincount(places + 1, minlength=source.grid.rows * source.row_size + 1)
+            order = np.argsort(places, kind="stable") if (places[1:] < places[:-1]).any() else slice(None)
+            firsts = np.zeros(source.grid.rows * source.row_size + 1, np.int32)
+            np.add.at(firsts[1:], places, np.int32(1))
             sources.append(
                 ek.SOURCE(
                     **source.fields,
                     row_size=source.row_size,
-                    firsts=np.cumsum(counts),
+                    firsts=np.cumsum(firsts, out=firsts),
                     targets=out.places(link.targets)[order],
-                    gains=np.broadcast_to(link.gains, order.shape)[order],
+                    gains=np.broadcast_to(link.gains, places.shape)[order],
                 )
             )
         size = grid.rows * out.row_size

@@ -72,8 +72,11 @@ class Events:
 
     def places(self, cells: np.ndarray) -> np.ndarray:
         """row × row_size + code, for flat indices."""
-        channel, row, column = np.unravel_index(cells, self.grid)
-        return row * self.row_size + (column << self.shift) + channel
+        rest, column = np.divmod(cells.astype(np.int32, copy=False), np.int32(self.grid.columns))
+        channel, row = np.divmod(rest, np.int32(self.grid.rows), out=(rest, None))
+        row *= self.row_size
+        column <<= self.shift
+        return np.add(np.add(row, column, out=row), channel, out=row)
 
 
 class Bits:

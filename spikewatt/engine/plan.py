@@ -68,7 +68,7 @@ class Plan:
             reads = [code.repeated(read) for read in reads]
         match node:
             case n.Input():
-                cells, listed = np.arange(grid.size), Events(Grid(grid.size, 1, 1))
+                cells, listed = np.arange(grid.size, dtype=np.int32), Events(Grid(grid.size, 1, 1))
                 routed, route = code.route([Links(listed, cells, cells)], grid), len(code.operations) - 1
                 self.inputs.append(Entry(listed, routed, route, node.still))
                 code.still |= {route} if node.still else set()

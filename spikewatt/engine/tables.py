@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numba.core import config
 from numba.core.codegen import get_host_cpu_features
 
 from spikewatt import limits
@@ -15,7 +16,9 @@ from spikewatt.engine.kernels.lanes import LANES
 from spikewatt.engine.kernels.synapses import REGISTER_LANES
 from spikewatt.graph import nodes as n
 
-WIDEST = 192 if "+avx512f" in get_host_cpu_features() else 96  # floats that stay in registers
+WIDEST = (
+    192 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else 96
+)  # floats that stay in registers
 BUSY = 2  # events in a column, from which summing them in registers pays
 BLOCK_OF_WEIGHTS = 160_000  # floats: they should stay in the second-level cache
 PLANE_OF_SUMS = 16_384  # floats

@@ -1,6 +1,8 @@
 """A torch module and its data → an executor: the simulator where the graph behaves like the module."""
 
 import contextlib
+import ctypes
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -75,6 +77,8 @@ def _checked_graph(subject: Subject, fit: Fit, output: np.ndarray, any_length: b
     graph, emitted = rolled.graph()
     if not graph.inputs:
         raise Inexpressible("it reads no input")
+    if sys.platform == "linux":  # glibc keeps the memory of the trace's tensors, which nothing else can use
+        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
     comparer = alike.Comparer(graph, list(emitted))
     found = comparer.compare(_first(fit), emitted)
     if cause := found.fault(output):

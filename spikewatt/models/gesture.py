@@ -16,7 +16,10 @@ class _Fire(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, x: Tensor, tau: float) -> Tensor:
-        charge, spikes, v = torch.empty_like(x), torch.empty_like(x), torch.zeros_like(x[0])
+        charge = (
+            torch.empty_like(x) if x.requires_grad else torch.empty_like(x[0]).expand_as(x)
+        )  # kept for backward
+        spikes, v = torch.empty_like(x), torch.zeros_like(x[0])
         for t in range(len(x)):
             torch.lerp(v, x[t], 1 / tau, out=charge[t])
             torch.ge(charge[t], LIF.threshold, out=spikes[t])

@@ -15,6 +15,7 @@ from spikewatt.profilers.pricing import Bill, ChipOptions, Course, mean, walk
 from spikewatt.profilers.tariff import PARTS, vector
 
 FORMAT = 1
+_SPANS = 200
 FIGURES = ("dense_macs", "synops_ac", "synops_mac", "neuron_updates", "spikes")
 Entry = dict[str, Any]
 _ENERGY_KEYS = (
@@ -163,9 +164,29 @@ def heading(counts: Counts) -> Entry:
         "input": about.input,
         "notes": list(about.notes),
         **dict.fromkeys(
-            ("layers", "accounting_j", "simulated_j", "spread_j", "firing_rate", "accuracy_by_step", "energy")
+            (
+                "layers",
+                "accounting_j",
+                "simulated_j",
+                "spread_j",
+                "firing_rate",
+                "accuracy_by_step",
+                "activity",
+                "energy",
+            )
         ),
     }
+
+
+def _activity(counts: Counts, course: Course) -> Entry:
+    """Each layer's firing rate in up to so many spans of steps, over the samples that last so long."""
+    firsts = np.arange(0, len(course.table), -(-len(course.table) // _SPANS))
+    sums, rates = np.add.reduceat(course.table, firsts), {}
+    for layers in (own for own in grouped(counts) if not own[0].reads):
+        spikes = sum(sums[:, counts.columns[x.name, "spikes"]] for x in layers)
+        chances = sum(sums[:, counts.columns[x.name, "runs"]] * x.outputs for x in layers)
+        rates[layers[0].row] = (spikes / np.maximum(chances, 1)).tolist()
+    return {"steps": (firsts + 1).tolist(), "firing_rate": rates}
 
 
 def _model(counts: Counts, bills: Sequence[Bill], course: Course) -> Entry:
@@ -186,6 +207,7 @@ def _model(counts: Counts, bills: Sequence[Bill], course: Course) -> Entry:
         },
         "firing_rate": baselines.firing_rate(counts),
         "accuracy_by_step": None if course.right is None else (course.right / len(counts)).tolist(),
+        "activity": _activity(counts, course),
         "energy": {bill.profile.name: _energy(bill, course, levels) for bill in bills},
     }
 

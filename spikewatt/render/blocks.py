@@ -117,3 +117,8 @@ def markdown(blocks: Sequence[Block]) -> str:
 
 def table_or_json(found: dict[str, Any], page: Callable[[dict[str, Any]], Sequence[Block]], form: str) -> str:
     return json.dumps(found, indent=1, allow_nan=False) + "\n" if form == "json" else terminal(page(found))
+
+
+def as_text(cell: Any) -> Any:
+    """A spreadsheet takes text that starts like a formula for one."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" \n").startswith(tuple("=+-@\t\r")) else cell

@@ -2,22 +2,18 @@
 
 import csv
 import io
-import json
+from collections.abc import Sequence
 from typing import Any
 
 from spikewatt.errors import choice
+from spikewatt.hwconfigs.schema import Profile
 from spikewatt.profilers.report import FIGURES
-from spikewatt.render import blocks
+from spikewatt.render import blocks, html, latex, profile_report
 from spikewatt.render.profile_page import page
 
 Entry = dict[str, Any]
-SUFFIXES = {".txt": "table", ".json": "json", ".csv": "csv", ".md": "md"}
+SUFFIXES = {".txt": "table", ".json": "json", ".csv": "csv", ".md": "md", ".tex": "latex", ".html": "html"}
 FORMATS = tuple(SUFFIXES.values())
-
-
-def as_text(cell: Any) -> Any:
-    """A spreadsheet takes text that starts like a formula for one."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
 
 
 def _csv(report: Entry) -> str:
@@ -56,14 +52,16 @@ def _csv(report: Entry) -> str:
     header += ["samples", "steps", "accuracy"]
     text = io.StringIO()
     lines: list[list[Any]] = [header, *([row.get(key) for key in header] for row in rows)]
-    csv.writer(text, lineterminator="\n").writerows([*map(as_text, line)] for line in lines)
+    csv.writer(text, lineterminator="\n").writerows([*map(blocks.as_text, line)] for line in lines)
     return text.getvalue()
 
 
-def written(report: Entry, form: str) -> str:
+def written(report: Entry, form: str, profiles: Sequence[Profile]) -> str:
     choice("--format", form, FORMATS)
-    if form == "json":
-        return json.dumps(report, indent=1, allow_nan=False) + "\n"
     if form == "csv":
         return _csv(report)
-    return (blocks.terminal if form == "table" else blocks.markdown)(page(report))
+    if form == "latex":
+        return latex.written(report, profiles)
+    if form == "html":
+        return html.document(profile_report.title(report), profile_report.page(report, profiles))
+    return blocks.markdown(page(report)) if form == "md" else blocks.table_or_json(report, page, form)

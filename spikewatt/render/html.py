@@ -9,8 +9,7 @@ from typing import Any
 
 from spikewatt.files import write
 from spikewatt.render import figures
-from spikewatt.render.blocks import Block, Figure, table_or_json
-from spikewatt.render.formats import as_text
+from spikewatt.render.blocks import Block, Figure, as_text, table_or_json
 
 
 @cache

@@ -7,6 +7,7 @@ from spikewatt.counts import DATA
 from spikewatt.hwconfigs.units import show
 from spikewatt.profilers.report import FIGURES
 from spikewatt.render.blocks import Block, Heading, Table, several
+from spikewatt.render.figures import joules
 
 Entry = dict[str, Any]
 DETAILED = 2  # with more profiles than this, only the table across them is shown
@@ -21,15 +22,11 @@ def _times(ratio: float | None) -> str:
     return "-" if ratio is None else f"{ratio:,.0f}×" if ratio >= 999.5 else f"{ratio:.3g}×"
 
 
-def _joules(value: float | None) -> str:
-    return show(value, "J")
+def total(energy: Entry) -> str:
+    return "≥ " * (energy["floor"] and energy["total_j"] is not None) + joules(energy["total_j"])
 
 
-def _total(energy: Entry) -> str:
-    return "≥ " * (energy["floor"] and energy["total_j"] is not None) + _joules(energy["total_j"])
-
-
-def _span(ends: Sequence[float] | None, unit: str) -> str:
+def span(ends: Sequence[float] | None, unit: str) -> str:
     shown = list(dict.fromkeys(show(end, unit) for end in ends or ()))
     if len(shown) < 2:
         return "-"
@@ -37,7 +34,7 @@ def _span(ends: Sequence[float] | None, unit: str) -> str:
     return f"{low if low_unit == high_unit else shown[0]}–{shown[1]}"
 
 
-def _introduction(model: Entry) -> str:
+def introduction(model: Entry) -> str:
     facts = [f"{model['parameters']:,} parameters"]
     if model["samples"]:
         length = (
@@ -53,25 +50,22 @@ def _introduction(model: Entry) -> str:
     return ". ".join(facts) + "."
 
 
-def _answers(model: Entry) -> Iterator[Block]:
+def answers(model: Entry) -> Table:
     spreads = model["spread_j"] or {}
     rows = [
-        [name, _joules(model[f"{name}_j"]), _joules(spreads.get(name, {}).get("sd")), "", "", ""]
+        [name, joules(model[f"{name}_j"]), joules(spreads.get(name, {}).get("sd")), "", "", ""]
         for name in ("accounting", "simulated")
     ]
     for name, energy in model["energy"].items():
         if energy["total_j"] is None:
             rows.append([name, "no fit" if energy["fits"] is False else "unknown", "", "", "", ""])
         else:
-            spread, latency = _joules(energy["spread_j"]["sd"]), show(energy["latency_s"], "s")
-            rows.append(
-                [name, _total(energy), spread, _span(energy["range_j"], "J"), latency, energy["grade"]]
-            )
-    yield Heading("Energy per sample (estimates)", 2)
-    yield Table(["", "energy", "SD", "range", "latency", "grade"], rows, (0, 5))
+            spread, latency = joules(energy["spread_j"]["sd"]), show(energy["latency_s"], "s")
+            rows.append([name, total(energy), spread, span(energy["range_j"], "J"), latency, energy["grade"]])
+    return Table(["", "energy", "SD", "range", "latency", "grade"], rows, (0, 5))
 
 
-def _fit(name: str, energy: Entry, detailed: bool) -> str:
+def fit(name: str, energy: Entry, detailed: bool) -> str:
     if energy["fits"] is False:
         more = f" (and {several(len(energy['reasons']) - 1, 'more reason')})" * (len(energy["reasons"]) > 1)
         return f"{name}: does not fit: {energy['reasons'][0]}{more}."
@@ -96,7 +90,11 @@ def _fit(name: str, energy: Entry, detailed: bool) -> str:
     return text and f"{name}: {text.strip()}"
 
 
-def _layers(model: Entry, chips: Sequence[str]) -> Iterator[Block]:
+def activity_title(model: Entry) -> str:
+    return f"Activity per {'sample' if model['steps'] else 'step'} (density of a layer's input; a neuron's firing rate)"
+
+
+def activity(model: Entry) -> Table:
     count, layers = max(model["samples"], 1), model["layers"]
 
     def counted(value: int | None) -> str:
@@ -111,48 +109,53 @@ def _layers(model: Entry, chips: Sequence[str]) -> Iterator[Block]:
 
     rows = [[x["name"], x["kind"], rate(x), *(counted(x[key]) for key in FIGURES)] for x in layers]
     totals = [counted(None if layers[0][key] is None else sum(x[key] for x in layers)) for key in FIGURES]
-    yield Heading(
-        f"Activity per {'sample' if model['steps'] else 'step'} "
-        "(density of a layer's input; a neuron's firing rate)",
-        2,
-    )
-    yield Table(
+    return Table(
         ["layer", "kind", "density", "dense MACs", "ACs", "MACs", "updates", "spikes"],
         rows,
         (0, 1),
         ["total", "", "", *totals],
     )
-    if model["accounting_j"] is None:
-        return
 
+
+def layer_energy(model: Entry, chips: Sequence[str]) -> Table:
     def billed(layer: Entry) -> str:
         source = layer["analog_from"] if layer["analog_from"] == DATA else repr(layer["analog_from"])
         return {"spikes": "ACs", "analog": f"MACs: numbers from {source}"}.get(layer["reads"], "")
 
     rows = []
-    for x in layers:
+    for x in model["layers"]:
         share = percent(x["accounting_j"] / model["accounting_j"] if model["accounting_j"] else None)
-        own = [_joules(x["accounting_j"]), share, _joules(x["simulated_j"])] if x["reads"] else ["", "", ""]
+        own = [joules(x["accounting_j"]), share, joules(x["simulated_j"])] if x["reads"] else ["", "", ""]
         if x["reads"] or chips:
-            rows.append([x["name"], *own, *(_joules(x["dynamic_j"][chip]) for chip in chips), billed(x)])
-    on_chips = [_joules(model["energy"][chip]["dynamic_j"]) for chip in chips]
-    total = ["total", _joules(model["accounting_j"]), "", _joules(model["simulated_j"]), *on_chips, ""]
-    yield Heading("Energy per sample by layer" + " (on a chip: dynamic energy)" * bool(chips), 2)
-    yield Table(
-        ["layer", "accounting", "share", "simulated", *chips, "billed as"], rows, (0, 4 + len(chips)), total
+            rows.append([x["name"], *own, *(joules(x["dynamic_j"][chip]) for chip in chips), billed(x)])
+    on_chips = [joules(model["energy"][chip]["dynamic_j"]) for chip in chips]
+    whole = ["total", joules(model["accounting_j"]), "", joules(model["simulated_j"]), *on_chips, ""]
+    return Table(
+        ["layer", "accounting", "share", "simulated", *chips, "billed as"], rows, (0, 4 + len(chips)), whole
     )
 
 
-def _gap(model: Entry, chips: Sequence[str]) -> Iterator[Block]:
+def gap_steps(model: Entry, chips: Sequence[str]) -> Iterator[tuple[str, list[float], bool]]:
+    """Each step's name, its joules on each chip, and whether it is a level rather than a change."""
     gaps = [model["energy"][chip]["gap_j"] for chip in chips]
-    rows = [["accounting", *[_joules(model["accounting_j"])] * len(chips)]]
+    yield "accounting", [model["accounting_j"]] * len(chips), True
     for step in gaps[0]:
         if step == "operations the chip adds":
-            rows.append(["simulated", *[_joules(model["simulated_j"])] * len(chips)])
+            yield "simulated", [model["simulated_j"]] * len(chips), True
         if any(abs(gap[step]) > 1e-9 * model["simulated_j"] for gap in gaps):
-            rows.append([f"  {step}", *("+" * (gap[step] > 0) + _joules(gap[step]) for gap in gaps)])
+            yield step, [gap[step] for gap in gaps], False
+    yield "on the chip", [model["energy"][chip]["total_j"] for chip in chips], True
+
+
+def _gap(model: Entry, chips: Sequence[str]) -> Iterator[Block]:
+    rows = [
+        ["  " * (not whole) + name, *("+" * (x > 0 and not whole) + joules(x) for x in own)]
+        for name, own, whole in gap_steps(model, chips)
+    ]
     yield Heading("From the papers' accounting to the chip", 2)
-    yield Table(["", *chips], rows, total=["on the chip", *(_total(model["energy"][chip]) for chip in chips)])
+    yield Table(
+        ["", *chips], rows[:-1], total=["on the chip", *(total(model["energy"][chip]) for chip in chips)]
+    )
 
 
 def _stopping(model: Entry, chips: Sequence[str]) -> Iterator[Block]:
@@ -160,7 +163,7 @@ def _stopping(model: Entry, chips: Sequence[str]) -> Iterator[Block]:
     stops = sorted({-(-len(curve) >> halvings) for halvings in range(_STOPS)})
     spent = [model["energy"][chip]["cumulative_j"] for chip in chips]
     rows = [
-        [f"{stop:,}", f"{100 * curve[stop - 1]:.1f}%", *(_joules(x[stop - 1]) for x in spent)]
+        [f"{stop:,}", f"{100 * curve[stop - 1]:.1f}%", *(joules(x[stop - 1]) for x in spent)]
         for stop in stops
     ]
     yield Heading("Stopping early", 2)
@@ -171,12 +174,17 @@ def _model(model: Entry) -> Iterator[Block]:
     detailed = len(model["energy"]) <= DETAILED
     chips = [name for name, energy in model["energy"].items() if energy["total_j"] is not None and detailed]
     yield Heading(model["name"])
-    yield _introduction(model)
+    yield introduction(model)
     if model["samples"]:
-        yield from _answers(model)
-    yield from filter(None, (_fit(name, energy, detailed) for name, energy in model["energy"].items()))
+        yield Heading("Energy per sample (estimates)", 2)
+        yield answers(model)
+    yield from filter(None, (fit(name, energy, detailed) for name, energy in model["energy"].items()))
     if model["layers"]:
-        yield from _layers(model, chips)
+        yield Heading(activity_title(model), 2)
+        yield activity(model)
+    if model["accounting_j"] is not None:
+        yield Heading("Energy per sample by layer" + " (on a chip: dynamic energy)" * bool(chips), 2)
+        yield layer_energy(model, chips)
     if chips:
         yield from _gap(model, chips)
     if chips and len(model["accuracy_by_step"] or ()) > 1:
@@ -187,7 +195,7 @@ def _comparison(report: Entry) -> Iterator[Block]:
     models, ratios = report["models"], report["ratios"]
     rows = []
     for key in ratios[0]["ratio"]:
-        own = [_total(x["energy"][key]) if key in x["energy"] else _joules(x.get(f"{key}_j")) for x in models]
+        own = [total(x["energy"][key]) if key in x["energy"] else joules(x.get(f"{key}_j")) for x in models]
         if set(own) != {"-"}:
             rows.append([key, *own, *(_times(ratio["ratio"].get(key)) for ratio in ratios)])
     if all(model["accuracy"] is not None for model in models):
@@ -204,9 +212,9 @@ def _comparison(report: Entry) -> Iterator[Block]:
 
 def _pair(pair: Entry, rate: float) -> Iterator[Block]:
     rows = []
-    for name, joules in pair["twin_j"].items():
+    for name, twin in pair["twin_j"].items():
         own = pair["snn_j"][name.rpartition(" ")[2]]
-        rows.append([name, _joules(joules), _joules(own), _times(joules / own if own else None)])
+        rows.append([name, joules(twin), joules(own), _times(twin / own if own else None)])
     yield Heading(f"Fair baselines: {pair['twin']} as the twin, on 45 nm arithmetic alone", 2)
     yield Table(["the twin runs", "twin", "SNN, simulated", "twin / SNN"], rows)
     if pair["break_even"]:
@@ -222,24 +230,29 @@ def _pair(pair: Entry, rate: float) -> Iterator[Block]:
         yield Table(["on", "the SNN", "against"], rows, (0, 1, 2))
 
 
-def page(report: Entry) -> list[Block]:
-    models = report["models"]
-    blocks = [block for model in models for block in _model(model)]
+def comparisons(report: Entry) -> Iterator[Block]:
     if any(ratio is not None for own in report["ratios"] for ratio in own["ratio"].values()):
-        blocks += _comparison(report)
+        yield from _comparison(report)
     if report["pair"]:
-        blocks += _pair(
-            report["pair"], next(x["firing_rate"] for x in models if x["firing_rate"] is not None)
+        yield from _pair(
+            report["pair"], next(x["firing_rate"] for x in report["models"] if x["firing_rate"] is not None)
         )
-    method = (
+
+
+def method(report: Entry) -> str:
+    accounting = (
         "Accounting is the papers' formula: dense MACs × input density × 0.9 pJ for a layer that reads "
         "spikes, and dense MACs × 4.6 pJ for any other (Horowitz 2014, 45 nm)."
     )
-    if not models[0]["samples"]:
-        return [*blocks, f"{method} No data was run. For real counts, chip energy and latency, give --data."]
-    return [
-        *blocks,
-        f"{method} Simulated is the real ACs and MACs at those prices. SD is over samples, and the range "
+    if not report["models"][0]["samples"]:
+        return f"{accounting} No data was run. For real counts, chip energy and latency, give --data."
+    return (
+        f"{accounting} Simulated is the real ACs and MACs at those prices. SD is over samples, and the range "
         "over the sources of a profile's constants; the grade is that of the weakest. Activity is taken as "
-        "even within a layer. For sources: spikewatt hw NAME.",
-    ]
+        "even within a layer."
+    )
+
+
+def page(report: Entry) -> list[Block]:
+    blocks = [block for model in report["models"] for block in _model(model)]
+    return [*blocks, *comparisons(report), f"{method(report)} For sources: spikewatt hw NAME."]

@@ -186,7 +186,7 @@ def served(**variables):
         [*COMMAND, "serve", "--port", "0"], stderr=subprocess.PIPE, text=True, env=environ | variables
     ) as run:
         try:
-            yield re.search(r"http://\S+", run.stderr.readline())[0]
+            yield next(filter(None, (re.search(r"http://\S+", line) for line in run.stderr)))[0]
         finally:
             run.terminate()
 

@@ -1,11 +1,5 @@
 """The one compiled entry point: it runs a list of operations with the interpreter lock released."""
 
-import hashlib
-from pathlib import Path
-from typing import Any
-
-import numba as nb
-
 from spikewatt.engine.kernels.conductance import CONDUCTANCE, conductance
 from spikewatt.engine.kernels.count import COUNT, count
 from spikewatt.engine.kernels.encoders import ENCODERS, encoders
@@ -22,7 +16,7 @@ from spikewatt.engine.kernels.events import (
 from spikewatt.engine.kernels.layer import LAYER, layer
 from spikewatt.engine.kernels.memory import OVER_TIME, RECALL, REMEMBER, delay, over_time
 from spikewatt.engine.kernels.pool import POOL_BITS, POOL_DENSE, pool_bits, pool_dense
-from spikewatt.engine.kernels.structs import INT, Clock, Struct
+from spikewatt.engine.kernels.structs import INT, Clock, Struct, compiled
 
 OPCODES = (
     LAYER,
@@ -45,45 +39,36 @@ STEPWISE, ONCE = 1, 2  # a cycle runs one step at a time, and what never changes
 _call, _group = CALL.at, GROUP.at
 
 
-def _entry(sources: str) -> Any:
-    # Numba's cache watches only this file and this closure, so the closure holds a digest of the rest.
-    @nb.njit(nogil=True, cache=True)
-    def execute(groups: int, group_count: int, base: int, length: int, steps: int) -> int:
-        for index in range(group_count):
-            group = _group(groups, index)
-            stride = 1 if group.pace else length
-            for first in range(0, int(base == 0) if group.pace == ONCE else length, stride):
-                clock = Clock(first, first + stride, base, steps)
-                for place in range(group.count):
-                    opcode, address = _call(group.calls, place).opcode, _call(group.calls, place).address
-                    if opcode == 0:
-                        layer(address, clock)
-                    elif opcode == 1:
-                        route(address, clock)
-                    elif opcode == 2:
-                        count(address, clock)
-                    elif opcode == 3:
-                        from_bits(address, clock)
-                    elif opcode == 4:
-                        from_dense(address, clock)
-                    elif opcode == 5:
-                        to_dense(address, clock)
-                    elif opcode == 6:
-                        pool_bits(address, clock)
-                    elif opcode == 7:
-                        pool_dense(address, clock)
-                    elif opcode == 8:
-                        over_time(address, clock)
-                    elif opcode == 9:
-                        conductance(address, clock)
-                    elif opcode == 10:
-                        encoders(address, clock)
-                    else:
-                        delay(address, clock, opcode == 12)
-        return len(sources)
-
-    return execute
-
-
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-execute = _entry(hashlib.sha256(_SOURCES).hexdigest())
+@compiled
+def execute(groups: int, group_count: int, base: int, length: int, steps: int) -> None:
+    for index in range(group_count):
+        group = _group(groups, index)
+        stride = 1 if group.pace else length
+        for first in range(0, int(base == 0) if group.pace == ONCE else length, stride):
+            clock = Clock(first, first + stride, base, steps)
+            for place in range(group.count):
+                opcode, address = _call(group.calls, place).opcode, _call(group.calls, place).address
+                if opcode == 0:
+                    layer(address, clock)
+                elif opcode == 1:
+                    route(address, clock)
+                elif opcode == 2:
+                    count(address, clock)
+                elif opcode == 3:
+                    from_bits(address, clock)
+                elif opcode == 4:
+                    from_dense(address, clock)
+                elif opcode == 5:
+                    to_dense(address, clock)
+                elif opcode == 6:
+                    pool_bits(address, clock)
+                elif opcode == 7:
+                    pool_dense(address, clock)
+                elif opcode == 8:
+                    over_time(address, clock)
+                elif opcode == 9:
+                    conductance(address, clock)
+                elif opcode == 10:
+                    encoders(address, clock)
+                else:
+                    delay(address, clock, opcode == 12)

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 
 from spikewatt.counts import SYNAPSE_FIELDS, Layer
+from spikewatt.engine.kernels.structs import compiled
 from spikewatt.graph.signals import Analog, Spikes
 from spikewatt.importers.tracing import operations as ops
 from spikewatt.importers.tracing.plumbing import arrivals, tag_of
@@ -21,7 +21,7 @@ CONSTANT_INPUT = "a constant"
 _FIELDS = len(SYNAPSE_FIELDS)
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled
 def _count(x: np.ndarray, fans: np.ndarray, fans_all: np.ndarray) -> np.ndarray:
     """`x` is [positions, inputs]. Equal stretches of positions share a row of the fans."""
     table = np.zeros((len(x), _FIELDS), np.int64)
