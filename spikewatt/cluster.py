@@ -45,8 +45,10 @@ class Workers:
             try:
                 work(stop)
             except BaseException:
+                first = not stop.is_set()
                 stop.set()
-                raise
+                if first:  # later failures only follow from it
+                    raise
 
         pool = ThreadPoolExecutor(max(count - 1, 1))
         try:

@@ -137,7 +137,16 @@ def run_listing_imports(*arguments):
 
 TINY_BANK = [
     word
-    for setting in "excitatory=64 inhibitory=16 t_ms=90 images=400 epochs=6 batch=72 input_weight=9 learning_rate=0.02".split()
+    for setting in [
+        "excitatory=64",
+        "inhibitory=16",
+        "t_ms=90",
+        "images=400",
+        "epochs=6",
+        "batch=72",
+        "input_weight=9",
+        "learning_rate=0.02",
+    ]
     for word in ("--set", setting)
 ]
 

@@ -147,7 +147,7 @@ class Stored:
 
     def _block_reader(self) -> Block:
         """The file stays open between blocks, since seeking in a packed one starts from its beginning."""
-        size, stack, files = math.prod(self.shape[1:]) * self.dtype.itemsize, ExitStack(), []
+        size, stack, files = math.prod(self.shape[1:]) * self.dtype.itemsize, ExitStack(), list[IO[bytes]]()
 
         def block(indices: Sequence[int]) -> np.ndarray:
             runs = [(indices[0], len(indices))] if isinstance(indices, range) else [(x, 1) for x in indices]

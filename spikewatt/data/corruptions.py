@@ -87,7 +87,8 @@ def _occluded(x: Sparse, side: float, rng: np.random.Generator) -> Sparse:
     plane, visible = x.shape[-2:], np.ones(x.shape, bool)
     sides = [round(length * (side / 128) ** (2 / len(plane))) for length in plane]
     corner = [rng.integers(length - own + 1) for length, own in zip(plane, sides, strict=True)]
-    visible[..., *(slice(first, first + own) for first, own in zip(corner, sides, strict=True))] = False
+    square = [slice(first, first + own) for first, own in zip(corner, sides, strict=True)]
+    visible.reshape(-1, *plane)[(slice(None), *square)] = False
     return _with_values(x, x.values * visible.ravel()[x.cells])
 
 

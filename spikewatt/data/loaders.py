@@ -134,7 +134,9 @@ def _spooled(
                 )
             events = bool(binning(name, options))
             x = dense(
-                event_lists.named(where, {key: x[key] for key in x.dtype.names}).binned(sensor, options)
+                next(event_lists.named(where, [{key: x[key] for key in x.dtype.names}])).binned(
+                    sensor, options
+                )
             )
         shape = shape if labels else x.shape[1:]
         if arrays.checked(x, where).shape[1:] != shape:

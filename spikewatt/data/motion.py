@@ -45,7 +45,7 @@ class Motion:
             )
 
     def without(self, bias: float) -> "Motion":
-        notes = tuple(x for x in self.notes if x != _BIASED) + (f"a bias of {bias:g} rad/s removed",)
+        notes = (*(x for x in self.notes if x != _BIASED), f"a bias of {bias:g} rad/s removed")
         return replace(self, yaw_rad_s=self.yaw_rad_s - bias, notes=notes) if bias else self
 
 

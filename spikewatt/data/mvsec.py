@@ -31,11 +31,7 @@ def _checked(path: Path, item: Any, shape: tuple[int, ...], limit: int) -> Any:
             f"{item.name} in {path} is not a plain array of [N{''.join(f', {x}' for x in shape)}]. Check the file."
         )
     limits.check(f"Rows of {item.name} in {path}", len(item), limit)
-    limits.check(
-        f"Bytes that {path} declares for each that it holds",
-        item.nbytes / path.stat().st_size,
-        limits.PACKING,
-    )
+    limits.check_packing(path, item.nbytes)
     return item
 
 

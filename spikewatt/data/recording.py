@@ -59,9 +59,11 @@ def joined(name: str, chunks: Iterable[Recording]) -> Recording:
         )
         parts.append(chunk)
     parts = parts or [
-        Recording(name, *(np.zeros(0, kind) for kind in (np.int64, np.int16, np.int16, np.bool_)))
+        Recording(
+            name, np.zeros(0, np.int64), np.zeros(0, np.int16), np.zeros(0, np.int16), np.zeros(0, bool)
+        )
     ]
-    columns = {
+    columns: dict[str, Any] = {
         key: np.concatenate([getattr(part, key) for part in parts]) for key in "txyp" if len(parts) > 1
     }
     return replace(parts[0], **columns)

@@ -1,6 +1,7 @@
 """Files that hold one sample each, as raw events or as frames, made into a set of samples."""
 
 import io
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -55,6 +56,7 @@ class File:
         stored = self.stored()
         if isinstance(stored, dict):
             if keys := event_lists.event_keys(list(stored)):
+                limits.check_packing(self.path, math.prod(stored[keys[0]]().shape))
                 return next(
                     event_lists.named(name, [{key: stored[key]().whole(limits.EVENTS) for key in keys}])
                 )

@@ -1,20 +1,23 @@
 """A recording of any length, read in chunks and given back in the order of time."""
 
 import itertools
+import math
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from spikewatt import limits
 from spikewatt.data import cameras, event_lists, mvsec, recordings
 from spikewatt.data.recording import CHUNK, Recording, joined
 from spikewatt.errors import UserError
 from spikewatt.files import require
 
 _KINDS = "Give a camera's file, a list of t, x, y and p, or MVSEC's data.hdf5."
-_KEPT = {"t": np.int64, "x": np.int16, "y": np.int16, "p": np.bool_}
+_KEPT: dict[str, Any] = {"t": np.int64, "x": np.int16, "y": np.int16, "p": np.bool_}
 
 
 def _from_arrays(path: Path) -> Iterator[Recording]:
@@ -26,6 +29,7 @@ def _from_arrays(path: Path) -> Iterator[Recording]:
                 raise UserError(
                     f"In {name}, t, x, y and p are not four lists of one length. Save one entry per event."
                 )
+            limits.check_packing(path, sum(math.prod(x.shape) * x.dtype.itemsize for x in columns))
             parts = zip(*(x.blocks(CHUNK) for x in columns), strict=True)
             return event_lists.named(name, (dict(zip(keys, own, strict=True)) for own in parts))
         if "events" not in stored and len(stored) != 1:
@@ -33,6 +37,7 @@ def _from_arrays(path: Path) -> Iterator[Recording]:
                 f"{name} holds {', '.join(stored) or 'nothing'}. Save the events as t, x, y and p."
             )
         stored = stored.get("events", next(iter(stored.values())))()
+    limits.check_packing(path, math.prod(stored.shape) * stored.dtype.itemsize)
     if names := stored.dtype.names:
         return event_lists.named(name, ({key: rows[key] for key in names} for rows in stored.blocks(CHUNK)))
     if stored.shape[1:] != (4,):
@@ -67,7 +72,7 @@ class Stream:
     def __init__(self, given: Iterable[Recording], sensor: tuple[int, int] | None = None) -> None:
         self._file, self._chunks = tempfile.TemporaryFile(), list[tuple[int, int, int]]()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        extent, notes, unsorted, self.name = (0, 0), set(), False, ""
+        extent, notes, unsorted, self.name = np.zeros(2, int), set[str](), False, ""
         for events in given:
             sensor, self.name = sensor or events.sensor, self.name or events.name
             if len(events):
@@ -115,7 +120,7 @@ class Stream:
         """For each of some rising times, the events up to it that have not been given yet."""
         waiting, rest = self._sorted(), joined(self.name, [])
         for end in ends_us:
-            parts = []
+            parts: list[Recording] = []
             while (cut := np.searchsorted(rest.t, end)) == len(rest) and (
                 more := next(waiting, None)
             ) is not None:

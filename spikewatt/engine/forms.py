@@ -73,7 +73,7 @@ class Events:
     def places(self, cells: np.ndarray) -> np.ndarray:
         """row × row_size + code, for flat indices."""
         rest, column = np.divmod(cells.astype(np.int32, copy=False), np.int32(self.grid.columns))
-        channel, row = np.divmod(rest, np.int32(self.grid.rows), out=(rest, None))
+        channel, row = np.divmod(rest, np.int32(self.grid.rows))
         row *= self.row_size
         column <<= self.shift
         return np.add(np.add(row, column, out=row), channel, out=row)

@@ -4,9 +4,9 @@ import fnmatch
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from spikewatt import configs, limits
 from spikewatt.errors import UserError, choice
@@ -16,7 +16,7 @@ FORMAT = 1
 BUILT_IN = Path(__file__).with_name("bank.yaml")
 PUBLISHED = "published"
 _Width = Annotated[int, Field(gt=0, le=16_384, multiple_of=16)]
-_Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.+-]{0,60}$")]  # it names a folder
+_Name = Annotated[str, Field(pattern=r"^\w[\w .+-]{0,60}$")]  # it names a folder
 
 
 class Spec(Dynamics):
@@ -38,6 +38,17 @@ class Spec(Dynamics):
     batch: PositiveInt = 256
     learning_rate: PositiveFloat = 4e-4
     clip: PositiveFloat = 1.0
+
+    @model_validator(mode="after")
+    def _in_memory(self) -> Self:
+        if (
+            min(self.batch, self.images) * self.steps * (self.excitatory + self.inhibitory)
+            > limits.BATCH_STATES
+        ):
+            raise ValueError(
+                f"batch × steps × cells is past the limit of {limits.BATCH_STATES:,}. Lower the batch"
+            )
+        return self
 
 
 class _Family(configs.Settings):

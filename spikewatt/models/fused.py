@@ -168,7 +168,7 @@ class _Block(torch.autograd.Function):
         x = _array(context.saved_tensors[0], steps)
         out = np.empty_like(x)
         out[:, :, x.shape[2] // 2 * 2 :] = out[:, :, :, x.shape[3] // 2 * 2 :] = 0  # outside every window
-        of_bias, mixed = sum(_each(_backward, x, affine, tau, _array(gradients[0], steps), out))
+        of_bias, mixed = np.sum(_each(_backward, x, affine, tau, _array(gradients[0], steps), out), axis=0)
         of_weight, share = (mixed - mean * of_bias) / spread, affine[0] * x.shape[4] / x.size
         slope = -share * of_weight / spread
         _each(

@@ -20,7 +20,7 @@ def _label(row: Any) -> str:
 
 
 def _front(table: Any, cost: str, words: str, unit: str, axes: Any) -> None:
-    table, points, names = table[table[cost] > 0], [], []
+    table, points, names = table[table[cost] > 0], list[Any](), list[str]()
     for at, (family, own) in enumerate(table.groupby("family", sort=False)):
         for looped, rows in own.groupby(own.looped > 0):
             face = {} if looped else {"markerfacecolor": "white"}

@@ -60,7 +60,7 @@ def _model(model: Entry) -> Iterator[Block]:
     if chips:
         yield Heading("From the papers' accounting to the chip", 2)
         for chip in chips:
-            steps = [(name, *own, whole) for name, own, whole in profile_page.gap_steps(model, [chip])]
+            steps = [(name, own[0], whole) for name, own, whole in profile_page.gap_steps(model, [chip])]
             yield Figure(
                 "gap",
                 f"The gap on {chip}, in steps that add up exactly.",

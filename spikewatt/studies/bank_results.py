@@ -92,7 +92,8 @@ def collect(
         raise UserError(
             f"{out} holds no trained model. Start with: spikewatt bank train --preset reduced TR01"
         )
-    images, rows, histories, speeds, probes, refusals = bank_training.Images.load(data), [], [], [], {}, {}
+    images, rows, histories, speeds = bank_training.Images.load(data), [], [], []
+    probes, refusals = dict[tuple[str, str], Probe](), dict[str, str]()
     digest = images.digest()
     with progress("bank", len(done)) as advance:
         for member in done:

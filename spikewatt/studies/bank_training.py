@@ -72,7 +72,7 @@ class Images:
             else np.random.RandomState(42).choice(len(self.labels), count, False)
         )
         try:
-            return tuple(train_test_split(pool, test_size=0.1, random_state=42, stratify=self.labels[pool]))  # type: ignore[return-value]
+            return tuple(train_test_split(pool, test_size=0.1, random_state=42, stratify=self.labels[pool]))
         except ValueError:
             raise UserError(f"{count} images leave a class out of validation. Raise images.") from None
 
@@ -116,7 +116,12 @@ def _network(images: Images, member: Member, threads: int = 1) -> PingNet:
 
 
 def epoch(
-    images: Images, member: Member, before: State | None, done: int, threads: int
+    images: Images,
+    member: Member,
+    before: State | None,
+    done: int,
+    threads: int,
+    stop: threading.Event | None,
 ) -> tuple[State, dict[str, float]]:
     """The same arguments give the same weights, wherever and however often it runs."""
     spec, start, rng = member.spec, time.perf_counter(), np.random.default_rng([member.seed, done])
@@ -130,6 +135,8 @@ def epoch(
     order, losses = rng.permutation(images.split(spec.images)[0]), []
     with one_thread(), threadpool_limits(1):
         for first in range(0, len(order), spec.batch):
+            if stop and stop.is_set():
+                raise InterruptedError
             picks = order[first : first + spec.batch]
             spikes = [spec.spikes(images.image(index), member.seed, done) for index in picks]
             losses.append(net.step(optimizer, spikes, torch.from_numpy(images.labels[picks])))
@@ -171,9 +178,9 @@ def train(
                 state = checkpoints.read(unfinished, trust=False)
                 check_format(unfinished, state["format"], run_folders.FORMAT)
             while len(history := state["history"]) < member.spec.epochs:
-                if stop.is_set():
-                    return
-                state["now"], record = pool.call(epoch, shared, member, state["now"], len(history), threads)
+                state["now"], record = pool.call(
+                    epoch, shared, member, state["now"], len(history), threads, None if pool.remote else stop
+                )
                 history.append(record)
                 state["selected"] = state["now"]["net"] if selected(history) is record else state["selected"]
                 checkpoint.store(unfinished, state)

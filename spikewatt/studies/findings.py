@@ -200,7 +200,7 @@ def found(contest: Contest, results: Results, control: bool) -> Findings:
                 else None,
             }
         )
-    facts = {
+    facts: Row = {
         "models": models,
         "seeds": analysis.seeds,
         "data": contest.samples.name,

@@ -139,7 +139,7 @@ def test_text_as_people_save_it(tmp_path, text):
     ("text", "cause"),
     [
         ("t,x,y,p\n", "no row"),
-        ("t,x,y,p\n1,2,3,1\n2,,3,1\n", "cannot be read"),
+        ("t,x,y,p\n1,2,3,1\n2,,3,1\n", "unlike its first"),
         ("t,x,y,p\n1,2,3,7\n", "polarities"),
         ("1 1 1 1\n", "order"),
         ("t,x,y,p\n1,2,3,1\n#N/A,2,3,1\n", "#N/A"),
@@ -222,3 +222,33 @@ def test_a_real_label_file(shared):
     from spikewatt.data.aedat3 import spans
 
     assert sorted(spans(shared / "dvs_gesture/user01_natural_labels.csv")[:, 0]) == sorted([*range(1, 12), 8])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("t,x,y,p,q\n,1,2,1,5\n9,3,4,0,5\n", "broken first row"),
+        ("t,x,y,p\n1,1,2,1\n2,1,2,1\n,3,4,0,1\n", "unlike its first"),
+        ('t,x,y,p\n"1,000",1,2,1\n"25,000",3,4,0\n', "thousands"),
+        ("t;x;y;p\n1.000;1;2;1\n25.000;3;4;0\n", "thousands"),
+    ],
+)
+def test_a_missing_cell_or_a_grouped_number_is_never_misread(tmp_path, text, cause):
+    (path := tmp_path / "e.csv").write_text(text)
+    with pytest.raises(spikewatt.UserError, match=cause):
+        File(path, path).events()
+
+
+@pytest.mark.parametrize(
+    "text", ["t,,x,y,p\nms,,px,px,\n1,,1,2,1\n2,,3,4,−1\n", "```\nt (ms),x,y,p\n1,1,2,1\n2,3,4,0\n```\n"]
+)
+def test_units_rows_empty_columns_and_fences(tmp_path, text):
+    (path := tmp_path / "e.csv").write_text(text)
+    found = File(path, path).events()
+    assert [own.tolist() for own in (found.t, found.x, found.p)] == [[1000, 2000], [1, 3], [True, False]]
+
+
+def test_a_dataset_of_raw_events_as_tonic_gives_them():
+    events = np.array([(1, 0, 1, 0), (0, 1, 0, 9)], [(key, int) for key in "xypt"])
+    samples = sources.load([(events, 1)], DataOptions(steps=2, sensor=(2, 2)))
+    assert np.argwhere(dense(samples.first())).tolist() == [[0, 1, 0, 1], [1, 0, 1, 0]]

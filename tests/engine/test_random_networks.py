@@ -14,6 +14,7 @@ from spikewatt.data.sparse import dense
 from spikewatt.engine import machine
 from spikewatt.importers.opening import ModelOptions, open_model
 from tests.helpers import graded, hooked_count, on_both, on_grid, spikes
+from tests.networks import recurrent_net
 
 
 @st.composite
@@ -126,3 +127,9 @@ def test_rows_of_neurons_with_no_input_rest(rows):
         net, lambda: [net(step) for step in torch.from_numpy(x).transpose(0, 1)], neuron.BaseNode
     )
     assert graded(result) == expected and expected["3"] > 0
+
+
+def test_short_samples_that_run_together_count_as_they_do_alone():
+    net, x = on_grid(recurrent_net()), spikes(70, 5, 700, rate=0.2)
+    together, alone = (spikewatt.profile(net, own).counts[0] for own in (x, list(x)))
+    assert together.totals[:, -1].any() and np.array_equal(together.tables(0, 70), alone.tables(0, 70))

@@ -44,8 +44,8 @@ def code_book() -> np.ndarray:
     units, firsts, counts = np.unique(np.sort(spikes.cells), return_index=True, return_counts=True)
     lengths = times[firsts + counts - 1] - times[firsts]
     sums = np.zeros((2, counts.max() + 2, lengths.max() + 3))
-    np.add.at(sums, (0, counts, lengths), delays[units] * STEP_S)
-    np.add.at(sums, (1, counts, lengths), 1)
+    np.add.at(sums[0], (counts, lengths), delays[units] * STEP_S)
+    np.add.at(sums[1], (counts, lengths), 1)
     book = np.zeros(sums.shape[1:], np.float32)
     for count in np.unique(counts):  # what is left of an earlier burst can give a length between these
         seen = np.flatnonzero(sums[1, count])

@@ -180,7 +180,7 @@ class Tracker:
         quarters = self._quarter[bursts["unit"]]
         readings = (
             self._read(own, bursts.compress(quarters == own), now)
-            for own in np.flatnonzero(np.bincount(quarters))
+            for own in np.flatnonzero(np.bincount(quarters)).tolist()
         )
         for reading in sorted(filter(None, readings)):
             self._update(reading, now)
