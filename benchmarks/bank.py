@@ -8,11 +8,11 @@ import torch
 
 import spikewatt
 from benchmarks.cases import DATA
-from benchmarks.timing import best, one_core, row, run
+from benchmarks.timing import HEADER, best, one_core, row, run
 from spikewatt.data.sparse import dense
 from spikewatt.models.bank import Spec
 from spikewatt.models.ping_module import PingNet
-from spikewatt.studies.bank_training import Images
+from spikewatt.studies.bank.training import Images
 from tests import snnlab_ping
 
 MODES = (None, "default")  # snnlab runs eagerly, or through torch.compile
@@ -33,6 +33,7 @@ def main():
     net, x, y = prepared()
     if "--step" in sys.argv:
         return our_step(net, x, y)
+    print(HEADER)
     spikes = torch.from_numpy(np.stack([dense(net.spec.spikes(image, 0)) for image in x[:128]], 1))
     peers = [snnlab_ping.executor(net.published(), compile_mode=mode) for mode in MODES]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.timing import best, one_core, row, run
+from benchmarks.timing import HEADER, best, one_core, row, run
 from spikewatt.data import drives, streams
 from spikewatt.data.sparse import Sparse
 from spikewatt.engine.simulator import Simulator
@@ -41,6 +41,7 @@ def dense_seconds(given):
 
 
 def main():
+    print(HEADER)
     events = DRIVE.recording()
     stream, simulator = streams.Stream([events]), Simulator(tde.Layout.of("full", tde.SENSOR).graph())
     with one_core():

@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -15,18 +14,10 @@ import torch
 import spikewatt
 from benchmarks.cases import CASES, DATA
 from benchmarks.peers import Driven
+from benchmarks.timing import best
 from spikewatt.deploy import lava_setup
 
 NMNIST = DATA / "networks/nir_cnn/cnn_sinabs.nir"
-
-
-def best(work, repeats=3):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 def prepared(name):

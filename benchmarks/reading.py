@@ -3,7 +3,6 @@
 import os
 import struct
 import tempfile
-import time
 import zipfile
 from pathlib import Path
 
@@ -11,20 +10,12 @@ import numpy as np
 import tonic
 
 from benchmarks.cases import DATA
+from benchmarks.timing import best
 from spikewatt.data import aedat3, sources
 from spikewatt.data.samples import DataOptions
 from spikewatt.data.sparse import dense
 
 EVENT = np.dtype([("x", int), ("y", int), ("t", int), ("p", int)])
-
-
-def best(work):
-    times = []
-    for _ in range(5):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 def row(title, path, options, theirs):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -13,31 +12,11 @@ import torch
 
 from benchmarks import peers
 from benchmarks.cases import CASES
+from benchmarks.timing import CORES, run
 
-CORES = sorted(os.sched_getaffinity(0))
 PEERS = {"SpikingJelly": peers.spikingjelly_operations, "NeuroBench": peers.neurobench_operations}
-REPEATS, FEW = 3, 4
-# Runs a command from a small process, since a child's peak memory starts at its parent's.
-MEASURE = """
-import json, resource, subprocess, sys, time
-start = time.perf_counter()
-out = subprocess.run(sys.argv[1:], check=True, stdout=subprocess.PIPE, text=True).stdout
-seconds = time.perf_counter() - start
-print(json.dumps([seconds, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024, out]))
-"""
-
-
-def run(command, cores=1):
-    """Seconds, peak MB, and what it printed."""
-    done = subprocess.run(
-        [sys.executable, "-c", MEASURE, *map(str, command)],
-        capture_output=True,
-        text=True,
-        preexec_fn=lambda: os.sched_setaffinity(0, CORES[:cores]),
-    )
-    if done.returncode:
-        sys.exit(done.stderr)
-    return json.loads(done.stdout)
+REPEATS, FEW = 2, 4
+IMPORTS = "import spikewatt.cli, spikewatt.api, spikewatt.importers.opening, spikewatt.studies.profiling"
 
 
 def time_peer(name, folder, peer, mode, batch):
@@ -99,7 +78,11 @@ def measure(name, folder):
         f"{seconds * 1e3:.3g}" if seconds < 1 else f"{seconds * 1e3:.0f}"
         for seconds, _ in [(one, 0), *others.values()]
     ]
-    rest = f"**{best / one:.1f}×**", two, f"{start:.1f}", f"{low:.0f}, {high:.0f}", f"{memory:.0f}"
+    with_torch = f", spikewatt.importers.modules, {case.build.__module__ if not case.model else 'torch'}"
+    own = run([sys.executable, "-c", IMPORTS + with_torch * (not case.model or "WEIGHTS" in case.model)])[1]
+    above, peers_above = high - own, memory - run([sys.executable, "-c", "import benchmarks.speed"])[1]
+    memories = f"{above:.0f} ({low - own:.0f})", f"{peers_above:.0f}", f"{above / peers_above:.2f}"
+    rest = f"**{best / one:.1f}×**", two, f"{start:.1f}", *memories
     return f"| {' | '.join([case.title, *cells, *rest])} |"
 
 
@@ -108,9 +91,9 @@ def main():
         return time_peer(*sys.argv[2:])
     print(
         "| Network | spikewatt, ms | SpikingJelly, ms | NeuroBench, ms | Ratio "
-        "| 2 threads | Start, s | Our MB | Peer's MB |"
+        "| 2 threads | Start, s | Our MB | Peer's MB | Share |"
     )
-    print("|:--|--:|--:|--:|--:|--:|--:|--:|--:|")
+    print("|:--" + "|--:" * 9 + "|")
     for name in [name for name in sys.argv[1:] if name in CASES] or CASES:
         with tempfile.TemporaryDirectory() as folder:
             print(measure(name, Path(folder)), flush=True)

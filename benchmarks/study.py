@@ -16,11 +16,11 @@ from spikingjelly.activation_based import functional, neuron, surrogate
 from spikingjelly.activation_based.model.parametric_lif_net import DVSGestureNet
 
 from benchmarks import cases, peers
-from benchmarks.timing import best, one_core, row
+from benchmarks.timing import HEADER, best, one_core, row
 from spikewatt.cluster import Workers
 from spikewatt.data.corruptions import GRID
 from spikewatt.models.gesture import GestureNet
-from spikewatt.studies import contestants, training
+from spikewatt.studies.pair import contestants, training
 
 
 def evaluation(folder):
@@ -90,6 +90,7 @@ def demo():
 
 
 def main():
+    print(HEADER)
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["SPIKEWATT_CACHE"] = folder

@@ -1,6 +1,7 @@
 """Networks that nothing was tuned to, through the Python call: widths, kernels, firing rates and lengths."""
 
 import sys
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -9,17 +10,17 @@ from torch import nn
 
 import spikewatt
 from benchmarks import cases, peers
-from benchmarks.timing import best, one_core, row
+from benchmarks.timing import HEADER, best, one_core, row
 
 
 def dense(*widths):
-    parts = [(layer.Linear(a, b), neuron.LIFNode()) for a, b in zip(widths, widths[1:], strict=False)]
+    parts = [(layer.Linear(a, b), neuron.LIFNode()) for a, b in pairwise(widths)]
     return nn.Sequential(*sum(parts, ())), widths[:1]
 
 
 def conv(size, kernel, *widths, groups=False):
     parts = []
-    for a, b in zip(widths, widths[1:], strict=False):
+    for a, b in pairwise(widths):
         parts += [
             layer.Conv2d(a, b, kernel, padding=kernel // 2, groups=a if groups else 1),
             neuron.LIFNode(),
@@ -74,6 +75,7 @@ def measure(build, steps, count, rate):
 
 
 def main():
+    print(HEADER)
     with one_core():
         for name, (build, steps, count) in NETWORKS.items():
             for rate in RATES if not sys.argv[1:] or any(word in name for word in sys.argv[1:]) else ():

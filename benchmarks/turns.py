@@ -56,13 +56,16 @@ def main():
     scores = {(x["recording"], x["readout"]): x for x in reversed(job.findings(runs)["scores"])}
     print("# Simulated turns\n")
     print(
-        "A 240 × 100 camera with f = 224 px, 10% threshold mismatch and 0.5 noise events per pixel and second."
+        "A 240 × 100 camera with f = 224 px, "
+        "10% threshold mismatch and 0.5 noise events per pixel and second."
     )
     print(
-        f"Each cell gives the textures {', '.join(TEXTURES)}. The first {scoring.SETTLE_S} s of a clip are not scored."
+        f"Each cell gives the textures {', '.join(TEXTURES)}. "
+        f"The first {scoring.SETTLE_S} s of a clip are not scored."
     )
     print(
-        "The frozen gain is fitted on the first half of the first clip. The paper's readout is stretched to each clip's"
+        "The frozen gain is fitted on the first half of the first clip. "
+        "The paper's readout is stretched to each clip's"
     )
     print("true maximum, which hands it the answer on a steady turn.")
     for key, title, form in (
@@ -77,7 +80,8 @@ def main():
             )
             print(f"| {name} | {' | '.join(cells)} |")
     print(
-        "\n## All turns with no forward motion, pooled\n\n| Texture | Events per second | Ours: RMSE | Ours: gain | Frozen: RMSE | Frozen: gain |"
+        "\n## All turns with no forward motion, pooled\n\n| Texture | Events per second | Ours: RMSE | Ours: "
+        "gain | Frozen: RMSE | Frozen: gain |"
     )
     print("|:--|--:|--:|--:|--:|--:|")
     for at, texture in enumerate(TEXTURES):
@@ -91,7 +95,9 @@ def main():
             for x in (scoring.errors(guess, truth, 0.05) for guess in guesses)
         )
         print(
-            f"| {texture} | {sum(x.facts['events'] for x in own) / sum(x.facts['seconds'] for x in own):,.0f} | {' | '.join(cells)} |"
+            f"| {texture} | "
+            f"{sum(x.facts['events'] for x in own) / sum(x.facts['seconds'] for x in own):,.0f} | "
+            f"{' | '.join(cells)} |"
         )
 
 

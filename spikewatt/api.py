@@ -76,7 +76,7 @@ def profile(
     an array of [N, T, ...], a pair of that and labels, a Dataset, a DataLoader, a path or a data set's name.
     The other arguments are the command's options. Bad input raises `spikewatt.UserError`.
     """
-    given = locals()
+    given = dict(locals())
     profiles, chip = catalog.load(hw), ChipOptions(cores, batch, real_time, duration_ms)
     models = builtin.expanded(model if isinstance(model, list | tuple) else [model])
     if not models:

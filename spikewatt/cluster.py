@@ -31,7 +31,7 @@ class Workers:
         self.slots = slots or cores()
 
     def share(self, make: Callable[..., Any], *arguments: Any) -> Any:
-        """Stands for `make(*arguments)` among a call's arguments. It is sent once, and made where it is used."""
+        """Stands for `make(*arguments)` in a call. It is sent once, and made where it is used."""
         return make(*arguments)
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
@@ -132,7 +132,8 @@ class _Dask(Workers):
                         ) from None
         except KilledWorker:
             raise UserError(
-                f"The workers of {self._address} keep dying on one task. Give each more memory, and run again."
+                f"The workers of {self._address} keep dying on one task. Give each more memory, "
+                "and run again."
             ) from None
         except (FutureCancelledError, OSError) as error:
             raise UserError(

@@ -128,7 +128,7 @@ class Counts:
         return len(self.steps)
 
     def record(self, first: int, rows: np.ndarray, steps: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        """Keep some samples' [steps, columns], end to end, and each step's answer or -1. One thread at a time."""
+        """Keep some samples' [steps, columns], end to end, and each step's answer or -1. Not thread-safe."""
         own, ends, answered = slice(first, first + len(steps)), np.cumsum(steps), answers + 1
         self.totals[own] = (
             rows.reshape(len(steps), steps[0], -1).sum(axis=1)

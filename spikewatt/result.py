@@ -85,7 +85,10 @@ class Result:
 
     def _repr_html_(self) -> str:
         """A notebook shows the page in a frame, which keeps the two styles apart."""
-        return f'<iframe sandbox srcdoc="{escape(self.format("html"))}" style="width:100%;height:48rem;border:0"></iframe>'
+        return (
+            f'<iframe sandbox srcdoc="{escape(self.format("html"))}" '
+            'style="width:100%;height:48rem;border:0"></iframe>'
+        )
 
     def format(self, form: str = "table") -> str:
         return formats.written(self.report, form, self.profiles)

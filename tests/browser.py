@@ -33,7 +33,7 @@ def resize(browser, width, height=900):
 
 
 def sound_page(browser, path):
-    """Opens a report wide and narrow, and gives its text. It must fit, draw every figure and fetch nothing."""
+    """Opens a report wide and narrow, and gives its text. It must fit, draw, and fetch nothing."""
     for width in (1280, 360):
         resize(browser, width)
         browser.get(path.as_uri())

@@ -6,7 +6,7 @@ import torch
 
 
 def spikes(frames, facilitator, trigger, unit, dtype=torch.float64):
-    """Yields each step's spikes. A frame is the events of each pixel; the two others pick the units' pixels."""
+    """Yields each step's spikes. A frame is the events of each pixel; two functions pick the units' own."""
     a, b, c = (
         math.exp(-unit.dt_ms / tau)
         for tau in (unit.tau_facilitator_ms, unit.tau_trigger_ms, unit.tau_membrane_ms)

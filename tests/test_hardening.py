@@ -30,13 +30,38 @@ from spikewatt.engine.kernels.structs import COMPILING
 from spikewatt.hwconfigs import catalog
 from spikewatt.importers import ping_files
 from spikewatt.models import bank
-from spikewatt.studies import training
+from spikewatt.studies.pair import training
 from tests.helpers import spikes
 
 COMMAND = sys.executable, "-m", "spikewatt"
 ROUNDS = int(os.environ.get("SPIKEWATT_FUZZ_ROUNDS", 150))
 TOKENS = [
-    *(x.encode() for x in '- 0 -1 1e999 nan 99999999999999999999 [ ] { } : , ; " # &a *a ~ true . µ'.split()),
+    *(
+        x.encode()
+        for x in [
+            "-",
+            "0",
+            "-1",
+            "1e999",
+            "nan",
+            "99999999999999999999",
+            "[",
+            "]",
+            "{",
+            "}",
+            ":",
+            ",",
+            ";",
+            '"',
+            "#",
+            "&a",
+            "*a",
+            "~",
+            "true",
+            ".",
+            "µ",
+        ]
+    ),
     b"\n",
     b" ",
     b"\t",

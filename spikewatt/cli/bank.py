@@ -5,20 +5,17 @@ from typing import Annotated, Any
 
 from spikewatt.cli import options as o
 from spikewatt.cli import progress
-from spikewatt.errors import choice
 
 _FOLDER = Path("runs/bank")
 _Names = Annotated[o.Words, o.argument("Such as TR03, TR01-ping or 'TR02-coba*'. Default: all.", "[NAME]...")]
 _Out = Annotated[Path, o.option("The bank's folder. Default: runs/bank.", "PATH")]
-_Config = Annotated[Path | None, o.option("A bank file of your own.", "FILE.yaml")]
-_Seeds = Annotated[o.Words, o.option("Only these of the bank's seeds.", "N,N,...")]
 _Preset = Annotated[str, o.option("published (default), or reduced: minutes in place of hours.", "NAME")]
 
 
 def _members(names: o.Words, seeds: o.Words, *arguments: Any) -> Any:
     from spikewatt.models import bank
 
-    return bank.chosen(bank.members(*arguments), o.listed(names), o.listed(seeds))
+    return bank.chosen(bank.members(*arguments), o.listed(names), seeds or ())
 
 
 def _listing(found: dict[str, Any]) -> Any:
@@ -37,39 +34,38 @@ def _listing(found: dict[str, Any]) -> Any:
     return [Table(["model", "status", "preset", "epochs", "validation"], rows, (0, 1, 2))]
 
 
-@o.taking()
+@o.taking("config", "seeds", "format", "copy")
 def listing(
     names: _Names = None,
     out: _Out = _FOLDER,
-    config: _Config = None,
-    seeds: _Seeds = None,
+    config: Path | None = None,
+    seeds: o.Words = None,
     preset: _Preset = "published",
-    form: o.TableOrJson = "table",
-    copy: Annotated[Path | None, o.option("Start a bank file of your own.", "FILE.yaml")] = None,
+    form: str = "table",
+    copy: Path | None = None,
 ) -> str:
     """Show the bank's models, and how far each is trained."""
-    choice("--format", form, ("table", "json"))
     from spikewatt.files import write_new
     from spikewatt.models import bank
     from spikewatt.render import blocks
-    from spikewatt.studies import bank_folders
+    from spikewatt.studies.bank import folders
 
     members = _members(names, seeds, config, preset)
     if copy:
         write_new(copy, (config or bank.BUILT_IN).read_bytes())
         progress.note(f"Wrote {copy}. Edit it, and use it with --config {copy}")
         return ""
-    return blocks.table_or_json(bank_folders.listing(members, out), _listing, form)
+    return blocks.table_or_json(folders.listing(members, out), _listing, form)
 
 
-@o.taking("data", "threads", "cluster")
+@o.taking("config", "seeds", "epochs", "data", "threads", "cluster")
 def train(
     names: _Names = None,
     out: _Out = _FOLDER,
-    config: _Config = None,
-    seeds: _Seeds = None,
+    config: Path | None = None,
+    seeds: o.Words = None,
     preset: _Preset = "published",
-    epochs: Annotated[o.Whole, o.option("In place of the preset's.", "N")] = None,
+    epochs: o.Whole = None,
     changes: Annotated[
         o.Words, o.option("Any setting of the bank's file, for all.", "KEY=VALUE", "--set")
     ] = None,
@@ -83,32 +79,31 @@ def train(
 
     with workers(options.get("threads"), options.get("cluster")) as pool:
         from spikewatt.render import blocks
-        from spikewatt.studies import bank_folders, bank_training
+        from spikewatt.studies.bank import folders, training
 
-        bank_training.train(members, options.get("data"), out, pool, progress.note)
-    return blocks.terminal(_listing(bank_folders.listing(members, out)))
+        training.train(members, options.get("data"), out, pool, progress.note)
+    return blocks.terminal(_listing(folders.listing(members, out)))
 
 
-@o.taking("hw", "data", *o.CHIP, "threads", "cluster")
+@o.taking("config", "seeds", "format", "hw", "data", *o.CHIP, "threads", "cluster")
 def report(
     names: _Names = None,
     out: _Out = _FOLDER,
-    config: _Config = None,
-    seeds: _Seeds = None,
-    form: o.TableOrJson = "table",
+    config: Path | None = None,
+    seeds: o.Words = None,
+    form: str = "table",
     **options: Any,
 ) -> str:
     """Draw the trained models' learning, rhythms, and accuracy against cost."""
-    choice("--format", form, ("table", "json"))
     from spikewatt.cluster import workers
     from spikewatt.hwconfigs import catalog
     from spikewatt.profilers.pricing import ChipOptions
     from spikewatt.render import bank_page, html
-    from spikewatt.studies import bank_results
+    from spikewatt.studies.bank import results
 
     members, profiles = _members(names, seeds, config), catalog.load(options.pop("hw", "loihi2"))
     with workers(options.pop("threads", None), options.pop("cluster", None)) as pool:
-        found = bank_results.collect(
+        found = results.collect(
             members, options.pop("data", None), out, profiles, ChipOptions(**options), pool, progress.bar
         )
     progress.note(html.save_folder(out, "The COBA/PING bank", bank_page.page(found), found.tables))

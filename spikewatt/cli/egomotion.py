@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from spikewatt.cli import options as o
 from spikewatt.cli import progress
-from spikewatt.errors import UserError, choice
+from spikewatt.errors import UserError
 from spikewatt.files import check_targets, write
 
 _data = partial(o.option, panel="Data")
@@ -31,7 +31,7 @@ def _each(flag: str, given: list[Any] | None, count: int) -> list[Any]:
     return list(given or [None]) * (count // len(given or [None]))
 
 
-@o.taking("sensor")
+@o.taking("hw", "format", "sensor")
 def command(
     recordings: Annotated[
         list[Path] | None, o.argument("Event files. Default: a simulated drive.", "[RECORDING]...")
@@ -44,8 +44,8 @@ def command(
     gyro_bias: Annotated[list[float] | None, _data("To take off the truth.", "RAD/S")] = None,
     out: Annotated[Path | None, o.option("Write the yaw rate here.", "FILE.csv")] = None,
     report: Annotated[Path | None, o.option("Write a page with the plots here.", "FILE.html")] = None,
-    form: o.TableOrJson = "table",
-    hw: Annotated[o.Words, o.option("Profiles to price it on. Default: tde and loihi2.", "NAME")] = None,
+    form: str = "table",
+    hw: o.Words = None,
     network: Annotated[str, o.option("full (default), or boxes: 200 units.", "NAME", panel="Model")] = "full",
     fit: Annotated[
         o.Text, o.option("The seconds to fit the frozen gain on. Default: 0,30.", "FROM,TO", panel="Run")
@@ -53,8 +53,7 @@ def command(
     interval_ms: Annotated[int, o.option("ARRE's interval. Default: 50.", "MS", panel="Run")] = 50,
     **options: Any,
 ) -> str:
-    """Estimate an event camera's yaw rate, in rad/s, with time-difference encoders."""
-    choice("--format", form, ("table", "json"))
+    """Estimate an event camera's yaw rate, in rad/s, with encoders that are priced on tde too."""
     paths = [path.expanduser() for path in recordings or ()]
     if bool(paths) != bool(intrinsics) or (not paths and (truth or fisheye or gyro_bias or options)):
         raise UserError(

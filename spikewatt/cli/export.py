@@ -5,17 +5,17 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from spikewatt.cli import options as o
-from spikewatt.errors import UserError, choice
+from spikewatt.errors import UserError
 
 
-@o.taking("hw", *o.MODEL, *o.DATA, without=["neuron"])
+@o.taking("hw", "format", *o.MODEL, *o.DATA, without=["neuron"])
 def command(
     model: o.Model,
     to: Annotated[str, o.option("onnx, lava or nir.", "TARGET")],
     out: Annotated[Path, o.option("The file; for Lava, the folder.", "PATH")],
     streaming: Annotated[bool, o.option("ONNX: one step, with explicit state.", None, "--streaming")] = False,
     overwrite: Annotated[bool, o.option("Replace an earlier export.", None, "--overwrite")] = False,
-    form: o.TableOrJson = "table",
+    form: str = "table",
     shape: Annotated[
         o.Text, o.option("In place of data: one step's shape, such as 2,34,34.", "N,N,...", panel="Data")
     ] = None,
@@ -24,7 +24,6 @@ def command(
     """Write a network for another runtime, and prove that it spikes like its source."""
     from spikewatt import api
 
-    choice("--format", form, ("table", "json"))
     if shape is not None and not re.fullmatch(r"[1-9]\d*(\s*[,x×]\s*[1-9]\d*)*", shape):
         raise UserError(f"--shape is {shape!r}. Write it like 2,34,34.")
     sizes = [*map(int, re.findall(r"\d+", shape or ""))]

@@ -8,10 +8,10 @@ from spikewatt.cli import progress
 from spikewatt.errors import UserError
 
 
-@o.taking()
+@o.taking("copy")
 def command(
     name: Annotated[o.Text, o.argument("A profile or a YAML file.", "[NAME]")] = None,
-    copy: Annotated[Path | None, o.option("Start a file of your own from it.", "FILE.yaml")] = None,
+    copy: Path | None = None,
 ) -> str:
     """List the hardware profiles, show one with its sources, or start your own."""
     from spikewatt.hwconfigs import catalog

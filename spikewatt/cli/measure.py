@@ -3,25 +3,23 @@
 from typing import Annotated, Any
 
 from spikewatt.cli import options as o
-from spikewatt.errors import choice
 
 
-@o.taking(*o.MODEL, *o.DATA, "batch", "device", without=["readout", "fire_on_ties", "bits"])
+@o.taking("hw", "format", *o.MODEL, *o.DATA, "batch", "device", without=["readout", "fire_on_ties", "bits"])
 def command(
     model: o.Model,
-    hw: Annotated[o.Words, o.option("Profiles to print beside it. Default: the GPU's own.", "NAME")] = None,
-    form: o.TableOrJson = "table",
+    hw: o.Words = None,
+    form: str = "table",
     seconds: Annotated[
         float, o.option("To measure for, idle and then busy. Default: 5.", "S", panel="Run")
     ] = 5,
     **options: Any,
 ) -> str:
-    """Run a model under the machine's own energy meter, beside the estimate."""
+    """Run a model under the machine's own energy meter, beside its GPU's profile or --hw."""
     from spikewatt.importers import opening
     from spikewatt.render import blocks, measurement_page
     from spikewatt.studies.measuring import measure
 
-    choice("--format", form, ("table", "json"))
     data, device, batch = options.pop("data", None), options.pop("device", None), options.pop("batch", 1)
     for_model, for_data = opening.split_options(options)
     result = measure(

@@ -7,11 +7,12 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, get_args
+from pathlib import Path
+from typing import Annotated, Any, get_args, get_origin
 
 import typer
 
-from spikewatt.errors import UserError
+from spikewatt.errors import UserError, choice
 
 Words = list[str] | None
 Text = str | None
@@ -33,13 +34,19 @@ Pairs = Annotated[
     Words,
     argument("Two models; two for each seed; or a folder from train. Default: the example.", "[MODEL]..."),
 ]
-TableOrJson = Annotated[str, option("table (default) or json.", "FORMAT", "--format")]
 
 # By panel and name: the type, the help and the placeholder. The library holds the defaults.
 _SHARED: dict[str, dict[str, tuple[Any, str, str | None]]] = {
     "Options": {
         "hw": (Words, "A profile, a YAML file or 'all'; repeat it for more. Default: loihi2.", "NAME"),
+        "format": (Text, "table (default) or json.", "FORMAT"),
+        "config": (Path | None, "The settings, in a file of your own.", "FILE.yaml"),
+        "copy": (Path | None, "Start a file of your own from the built-in one.", "FILE.yaml"),
         "debug": (bool, "Show the traceback of an error.", None),
+    },
+    "Training": {
+        "seeds": (Words, "One model, or one pair, for each of these.", "N,N,..."),
+        "epochs": (Whole, "Default: 64, or for the bank its preset's.", "N"),
     },
     "Model": {
         "arch": (Words, "A built-in, FILE.py:callable or module:callable; once, or for each model.", "NAME"),
@@ -83,7 +90,7 @@ DATA = tuple(name for name in _SHARED["Data"] if name != "density")
 
 
 def taking(*names: str, without: Sequence[str] = ()) -> Callable[[Callable[..., str]], Callable[..., None]]:
-    """Gives a command these shared options. Those in use reach its `**options` under their Python names.
+    """Gives a command these shared options. Those in use reach it as keywords, under their Python names.
 
     It returns its result as text. Whatever is printed meanwhile, as by a user's own code, is no result.
     """
@@ -111,8 +118,10 @@ def taking(*names: str, without: Sequence[str] = ()) -> Callable[[Callable[..., 
                 text = command(**given, **options)
             sys.stdout.write(text)
 
-        own = inspect.signature(command).parameters.values()
-        every = [*(x.replace(kind=x.KEYWORD_ONLY) for x in own if x.kind != x.VAR_KEYWORD), *shared.values()]
+        own = [
+            x for x in inspect.signature(command).parameters.values() if get_origin(x.annotation) is Annotated
+        ]
+        every = [*(x.replace(kind=x.KEYWORD_ONLY) for x in own), *shared.values()]
         every.sort(key=lambda x: _PANELS.index(get_args(x.annotation)[1].rich_help_panel))
         run.__signature__ = inspect.Signature(every)  # type: ignore[attr-defined]
         run.__annotations__ = {x.name: x.annotation for x in every}
@@ -141,6 +150,11 @@ def assignments(pairs: Sequence[str], flag: str = "--arch-arg") -> dict[str, Any
     return found
 
 
+def _table_or_json(form: str) -> str:
+    choice("--format", form, ("table", "json"))
+    return form
+
+
 def _sensor(text: str) -> tuple[int, int]:
     if not (found := re.fullmatch(r"\s*([1-9]\d*)\s*[xX×]\s*([1-9]\d*)\s*", text)):
         raise UserError(f"--sensor is {text!r}. Write it as WIDTHxHEIGHT, such as 346x260.")
@@ -164,6 +178,8 @@ def _densities(texts: Sequence[str]) -> list[float] | dict[str, float]:
 
 _READERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "arch_arg": ("arch_args", assignments),
+    "format": ("form", _table_or_json),
+    "seeds": ("seeds", listed),
     "sensor": ("sensor", _sensor),
     "density": ("density", _densities),
 }

@@ -6,26 +6,24 @@ from typing import Annotated, Any
 
 from spikewatt.cli import options as o
 from spikewatt.cli import progress
-from spikewatt.errors import choice
 
 _SHARED = ("hw", *o.MODEL, *o.DATA, *o.CHIP, "threads", "executor")
 
 
-@o.taking(*_SHARED, "cluster")
+@o.taking(*_SHARED, "format", "cluster")
 def command(
     models: o.Pairs = None,
     out: Annotated[Path, o.option("The study's folder. Default: runs/study.", "PATH")] = Path("runs/study"),
-    form: o.TableOrJson = "table",
+    form: str = "table",
     no_control: Annotated[
         bool, o.option("Let a model with no state depend on the order of frames.", None, "--no-control")
     ] = False,
     **options: Any,
 ) -> str:
     """Compare two models' accuracy, calibration and energy under corruption. Run it again to resume."""
-    choice("--format", form, ("table", "json"))
     from spikewatt.cluster import workers
     from spikewatt.render import html, study_page
-    from spikewatt.studies import contestants, findings, reliability
+    from spikewatt.studies.pair import contestants, findings, reliability
 
     with workers(options.pop("threads", None), options.pop("cluster", None)) as pool:
         contest = contestants.enter(models or (), pool, **options)
@@ -50,7 +48,7 @@ def serve(
     """Show two models' answers to damaged recordings, live in a browser."""
     from spikewatt.cluster import Workers
     from spikewatt.render import demo
-    from spikewatt.studies import contestants
+    from spikewatt.studies.pair import contestants
 
     with demo.listening(host, port) as socket:
         contest = contestants.enter(models or (), Workers(options.pop("threads", None)), **options)

@@ -1,4 +1,4 @@
-"""Simulated drives: an event camera that turns, and may move forward, on a textured floor inside a round wall."""
+"""Simulated drives: an event camera that turns, and may move forward, inside a round textured wall."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace

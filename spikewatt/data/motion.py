@@ -40,7 +40,8 @@ class Motion:
     def require_overlap(self, name: str, first: float, last: float) -> None:
         if self.seconds[0] >= last or self.seconds[-1] <= first:
             raise UserError(
-                f"{self.name} runs from {self.seconds[0]:.3f} to {self.seconds[-1]:.3f} s, and {name} from {first:.3f} to "
+                f"{self.name} runs from {self.seconds[0]:.3f} to {self.seconds[-1]:.3f} s, "
+                f"and {name} from {first:.3f} to "
                 f"{last:.3f} s: they do not overlap. Put both on one clock, and name the unit, as in t_ms."
             )
 
@@ -88,7 +89,8 @@ def _from_columns(name: str, columns: Mapping[str, np.ndarray]) -> Motion:
     found = [own for key in plain if (own := re.fullmatch(f"(?:{_RATES})({_UNIT})?", key))]
     if len(found) != 1:
         raise UserError(
-            f"{name} has {'several columns' if found else 'no column'} of yaw rate among {', '.join(columns)}. {_WAY_OUT}"
+            f"{name} has {'several columns' if found else 'no column'} of yaw rate among "
+            f"{', '.join(columns)}. {_WAY_OUT}"
         )
     unit = found[0][1] or ""
     rates = plain[found[0][0]].astype(np.float64) * (math.pi / 180 if unit.startswith(("d", "°")) else 1)

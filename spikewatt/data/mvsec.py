@@ -28,7 +28,8 @@ def _left(path: Path, wanted: str) -> Iterator[Any]:
 def _checked(path: Path, item: Any, shape: tuple[int, ...], limit: int) -> Any:
     if item.shape[1:] != shape or item.external or item.is_virtual:
         raise UserError(
-            f"{item.name} in {path} is not a plain array of [N{''.join(f', {x}' for x in shape)}]. Check the file."
+            f"{item.name} in {path} is not a plain array of [N{''.join(f', {x}' for x in shape)}]. "
+            "Check the file."
         )
     limits.check(f"Rows of {item.name} in {path}", len(item), limit)
     limits.check_packing(path, item.nbytes)
@@ -40,7 +41,8 @@ def events(path: Path) -> Iterator[Recording]:
         rows = _checked(path, left["events"], (4,), limits.STREAMED_EVENTS)
         if rows.dtype != np.float64 and len(rows) and abs(rows[0, 2]) > 1e3:
             raise UserError(
-                f"{path} keeps absolute times as {rows.dtype}, which loses them. Use the original float64 file."
+                f"{path} keeps absolute times as {rows.dtype}, which loses them. "
+                "Use the original float64 file."
             )
         for first in range(0, len(rows), CHUNK):
             x, y, t, p = rows[first : first + CHUNK].T
@@ -52,7 +54,7 @@ def truth_beside(path: Path) -> Path:
 
 
 def poses(path: Path) -> tuple[str, np.ndarray, np.ndarray]:
-    """Which poses they are, their times and their rotations. The odometry is locally smooth, so it goes first."""
+    """Which poses they are, their times and their rotations. The odometry is smoother, so it goes first."""
     with _left(path, "odometry or pose, with its _ts") as left:
         key = "odometry" if "odometry" in left else "pose"
         matrices = _checked(path, left[key], (4, 4), limits.SAMPLES)[:, :3, :3]

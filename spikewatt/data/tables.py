@@ -83,7 +83,8 @@ def _require_ungrouped(path: Path, lines: Sequence[str], separator: str) -> None
         marked = re.findall(r"-?\d*(?:[.,]\d+)+", cells)
         if marked and all(map(_GROUPED.fullmatch, marked)):
             raise UserError(
-                f"{path} has numbers like {marked[0]}, whose mark may group thousands. Save them ungrouped, with commas between the columns."
+                f"{path} has numbers like {marked[0]}, whose mark may group thousands. Save them ungrouped, "
+                "with commas between the columns."
             )
 
 
@@ -122,7 +123,8 @@ def table_chunks(path: Path, columns: int, wanted: str) -> Iterator[Table]:
         )
         if early or set(_numbers(_fields(second, separator))[: len(kept)]) - set(kept):
             raise UserError(
-                f"{path} has a broken first row, {(preamble[-1] if early else line.strip())[:60]!r}. {way_out}"
+                f"{path} has a broken first row, {(preamble[-1] if early else line.strip())[:60]!r}. "
+                f"{way_out}"
             )
 
         def row(line: str) -> str:

@@ -75,7 +75,7 @@ class Program:
         )
         room = max(CHUNK_DENSE_BYTES, weights)  # each chunk reads all of the weights again
         self.chunk = max(1, min(CHUNK_STEPS, CHUNK_BYTES // every, room // (dense + 1)))
-        # The steps of short samples that run at once, where that spares reading the weights or calling from Python.
+        # Steps of short samples that run at once, to spare reading the weights and calling from Python.
         self.together = 0 if plan.code.still else min(self.chunk, max(TOGETHER_BYTES, weights) // every)
 
 

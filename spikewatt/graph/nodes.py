@@ -8,7 +8,6 @@ import numpy as np
 
 Shape = tuple[int, ...]
 Parameter = float | np.ndarray  # broadcasts against the node's shape
-Padding = tuple[tuple[int, int], ...]  # before and after, for each spatial axis
 Fire = Literal["gt", "ge", "count", "none"]
 Reset = Literal["value", "subtract", "late_subtract", "late_zero", "guarded_subtract", "none"]
 

@@ -109,7 +109,7 @@ def prepare(
     seed: int,
     executor: str | None = None,
 ) -> Job:
-    """Torch takes far more memory for a sample than the simulator, so known code is traced on its first steps."""
+    """Torch takes far more memory than the simulator, so known code is traced on a few steps."""
     long = (
         samples.form in ("steps", "array")
         and len(samples.shape) > 2

@@ -1,4 +1,4 @@
-"""A bank model: a bare dictionary of weights, with a config.json beside it. Ours are laid out as the published."""
+"""A bank model, ours or a published one: a bare dictionary of weights, with a config.json beside it."""
 
 import json
 from collections.abc import Mapping
@@ -53,7 +53,8 @@ def graph(weights: Mapping[str, Any], own: ping.Dynamics, where: object) -> Grap
     arrays = {key: x.detach().float().numpy() for key, x in weights.items()}
     if odd := sorted((set(_WEIGHTS) ^ set(arrays)) - set(_UNUSED)):
         raise UserError(
-            f"{where} {'has' if odd[0] in arrays else 'lacks'} {odd[0]!r}. Give a network with the bank's one hidden layer."
+            f"{where} {'has' if odd[0] in arrays else 'lacks'} {odd[0]!r}. "
+            "Give a network with the bank's one hidden layer."
         )
     for key, x in arrays.items():
         if x.ndim != 2 or np.any(x != 0 if key in _UNUSED else x < 0):

@@ -87,7 +87,8 @@ class Dynamics(configs.Settings):
         stills = samples.as_stills()
         if math.prod(stills.shape) != inputs:
             raise UserError(
-                f"The model takes images of {inputs} pixels, and {samples.name} holds {list(stills.shape)}. Check the data."
+                f"The model takes images of {inputs} pixels, and {samples.name} holds {list(stills.shape)}. "
+                "Check the data."
             )
         coded = stills.mapped(lambda index, x: self.spikes(encoding.chances(samples, index, x[:1]), seed))
         rates = " or ".join(f"{rate:g}" for rate in self.input_rates)

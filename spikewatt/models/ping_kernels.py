@@ -188,7 +188,7 @@ def backward(
     damping: float,
     loop_trains: bool,
 ) -> Weights:
-    """A surrogate gives every neuron a gradient in every step, so that part is dense: samples go back together."""
+    """A surrogate gives every neuron a gradient in every step. That is dense, so samples go together."""
     (e, i), count, steps = w.e_to_i.shape, len(starts), starts.shape[1] - 1
     found = Weights(
         np.zeros_like(w.input), np.zeros_like(w.e_to_i), np.zeros_like(w.i_to_e), np.zeros_like(w.output)
@@ -228,7 +228,7 @@ def charges(drive: np.ndarray, decay: float, gain: float) -> np.ndarray:
 def through_charges(
     charge: np.ndarray, of_score: np.ndarray, decay: float, gain: float, counts: bool
 ) -> np.ndarray:
-    """The gradient of the drive. A score is the sum of spikes if it `counts`, and otherwise the mean charge."""
+    """The gradient of the drive. A score is the sum of spikes if it `counts`, or else the mean charge."""
     found, one = np.empty_like(charge), splat(1)
     for sample in range(len(charge)):
         given, later = load(pointer_to(of_score[sample]), 0), splat(0)

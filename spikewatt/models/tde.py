@@ -54,7 +54,7 @@ class Layout:
 
     @classmethod
     def of(cls, name: str, sensor: tuple[int, int]) -> "Layout":
-        """ "full" has every pair in both directions. "boxes" has the same random 100 left and right of the centre."""
+        """The full field has every pair both ways. The boxes have the same random 100 on either side."""
         width, height = sensor
         limits.check(
             "Units in the network",

@@ -215,7 +215,7 @@ def _model(counts: Counts, bills: Sequence[Bill], course: Course) -> Entry:
 def per_sample(
     counts: Counts, profiles: Sequence[schema.Profile], options: ChipOptions
 ) -> dict[str, np.ndarray]:
-    """Each sample's joules by the accounting, as simulated, and on each profile; NaN where one has no price."""
+    """Each sample's joules by the accounting, as simulated, and on each profile, or else NaN."""
     bills, levels = (
         [Bill(profile, counts, options) for profile in profiles],
         accounting.total_levels(counts.layers.values()),

@@ -11,8 +11,8 @@ from spikewatt.hwconfigs.units import show
 from spikewatt.models.bank import PUBLISHED
 from spikewatt.render import figures
 from spikewatt.render.blocks import Answer, Block, Figure, Heading, Table, several
-from spikewatt.studies import bank_results, rhythms
-from spikewatt.studies.bank_results import Probe, Results
+from spikewatt.studies.bank import rhythms
+from spikewatt.studies.bank.results import IMAGES, Probe, Results
 
 
 def _label(row: Any) -> str:
@@ -90,7 +90,8 @@ def _answers(results: Results) -> Iterator[Block]:
                 if not math.isnan(ping[key := f"{name}_j"] + coba[key])
             ]
             yield Answer(
-                f"Beside {_label(coba)} at {coba.accuracy:.1%}, {_label(ping)} reaches {ping.accuracy:.1%}. Its E cells "
+                f"Beside {_label(coba)} at {coba.accuracy:.1%}, {_label(ping)} reaches {ping.accuracy:.1%}. "
+                "Its E cells "
                 f"fire {_ratio(ping.e_spikes, coba.e_spikes, 'more', 'less')}, and it {costs[0]}."
                 + f" It takes {' and '.join(costs[1:])}."
                 * (len(costs) > 1)
@@ -98,9 +99,10 @@ def _answers(results: Results) -> Iterator[Block]:
             break
     others = sorted(set(table.preset) - {PUBLISHED})
     yield Answer(
-        f"{several(len(results.tables['models']), 'model')} trained, and {(left.trained_with == 'none').sum()} not."
-        + f" The preset was {' or '.join(others).upper()} where marked, and those are not the published results."
-        * bool(others)
+        f"{several(len(results.tables['models']), 'model')} trained, "
+        f"and {(left.trained_with == 'none').sum()} not."
+        + f" The preset was {' or '.join(others).upper()} where marked, "
+        "and those are not the published results." * bool(others)
     )
     yield from (f"{name} has no figure: {why}." for name, why in results.refusals.items())
 
@@ -138,7 +140,8 @@ def _remaining(left: Any) -> Iterator[Block]:
 
     yield Heading("Not run")
     yield (
-        f"{several(len(left), 'model')} were not trained with the published preset. The core hours that this would take are "
+        f"{several(len(left), 'model')} were not trained with the published preset. "
+        "The core hours that this would take are "
         "an estimate: the time of the models above, scaled by images, epochs, steps and width."
     )
     rows = [
@@ -176,10 +179,14 @@ def page(results: Results) -> list[Block]:
         blocks.append(Figure(f"front-{number + 1}", caption, partial(_front, table, cost, words, unit), 2.9))
     blocks.append(_table(results, False))
     blocks.append(
-        f"Accuracy is on the validation part of {results.data} at the selected epoch, over three encodings; the test set plays no "
-        f"part. The rest is for the selected weights, on up to {bank_results.IMAGES} of those images. Operations count non-zero "
-        "weights, the input's too. A programmable chip is priced as if a conductance neuron's update cost what a LIF's does. "
-        "Its energy includes static power, on the fewest cores that hold the network: one with fewer weights gets fewer "
+        f"Accuracy is on the validation part of {results.data} at the selected epoch, over three encodings; "
+        "the test set plays no "
+        f"part. The rest is for the selected weights, on up to {IMAGES} of those images. "
+        "Operations count non-zero "
+        "weights, the input's too. "
+        "A programmable chip is priced as if a conductance neuron's update cost what a LIF's does. "
+        "Its energy includes static power, on the fewest cores that hold the network: "
+        "one with fewer weights gets fewer "
         "cores, and can take longer and so cost more. models.csv has the dynamic energy and the cores."
     )
     if len(results.tables["remaining"]):
@@ -188,7 +195,10 @@ def page(results: Results) -> list[Block]:
         blocks.append(Heading(family))
         for _, row in own.iterrows():
             curves = histories[(histories.family == family) & (histories.condition == row.condition)]
-            caption = f"{_label(row)}: learning by seed, the spikes for one digit zero, and the spectrum over images."
+            caption = (
+                f"{_label(row)}: learning by seed, the spikes for one digit zero, "
+                "and the spectrum over images."
+            )
             draw = partial(_condition, curves, results.probes[family, row.condition], _label(row))
             blocks.append(Figure(f"{family}-{row.condition}", caption, draw, 1.9, wide=True))
     return blocks

@@ -21,13 +21,14 @@ from starlette.routing import Route
 from spikewatt.data.corruptions import CLEAN, Condition
 from spikewatt.errors import UserError, blame
 from spikewatt.render import html
-from spikewatt.studies import showing
-from spikewatt.studies.contestants import Contest
+from spikewatt.studies.pair import showing
+from spikewatt.studies.pair.contestants import Contest
 
 _LISTED = 2000  # recordings in the page's menu
 _ASKED = ("sample", "corruption", "severity", "hold", "pair", "key")
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; connect-src 'self'; img-src data:; style-src 'unsafe-inline'; "
+    "Content-Security-Policy": "default-src 'none'; connect-src 'self'; img-src data:; "
+    "style-src 'unsafe-inline'; "
     "script-src 'unsafe-inline'; frame-ancestors 'none'",
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
@@ -153,7 +154,8 @@ def serve(contest: Contest, listener: socket.socket, key: str | None, report: Ca
     key = key_for(host, key)
     config = uvicorn.Config(application(contest, key), log_level="error", access_log=False, ws="none")
     report(
-        f"Open http://{f'[{host}]' if ':' in host else host}:{port}/{f'?key={quote(key)}' if key else ''} and stop with Ctrl-C."
+        f"Open http://{f'[{host}]' if ':' in host else host}:{port}/{f'?key={quote(key)}' if key else ''} "
+        "and stop with Ctrl-C."
     )
     gc.freeze()  # or a pass over all that torch has loaded would stall an answer now and then
     uvicorn.Server(config).run([listener])

@@ -93,14 +93,20 @@ def _recording(found: Entry, facts: Entry) -> Iterator[Block]:
     if scores:
         ours, share = scores[0], number(scores[0]["relative_rmse"], ".1%")
         yield Answer(
-            f"Calibrated from the camera alone, the RMSE is {ours['rmse_rad_s']:.3g} rad/s, or {share} of the signal's RMS. "
-            f"The mean rate is {ours['mean_rad_s']:.3g} rad/s, and the true one {ours['true_mean_rad_s']:.3g}."
+            f"Calibrated from the camera alone, the RMSE is {ours['rmse_rad_s']:.3g} rad/s, "
+            f"or {share} of the signal's RMS. "
+            f"The mean rate is {ours['mean_rad_s']:.3g} rad/s, "
+            f"and the true one {ours['true_mean_rad_s']:.3g}."
         )
     else:
         yield Answer(
-            f"The mean yaw rate is {facts['mean_rad_s']:.3g} rad/s. To score it, give a gyro or poses with --truth."
+            f"The mean yaw rate is {facts['mean_rad_s']:.3g} rad/s. To score it, "
+            "give a gyro or poses with --truth."
         )
-    size = f"{facts['events']:,} events in {facts['seconds']:.2f} s on {facts['sensor'][0]}x{facts['sensor'][1]} pixels"
+    size = (
+        f"{facts['events']:,} events in {facts['seconds']:.2f} s on "
+        f"{facts['sensor'][0]}x{facts['sensor'][1]} pixels"
+    )
     work = f"{facts['events_kept']:,} passed the filter, and made {facts['spikes']:,} spikes"
     yield sentences([size, work, *facts["notes"], facts["truth"] and f"The truth is {facts['truth']}"])
     if scores:
@@ -127,18 +133,28 @@ def _recording(found: Entry, facts: Entry) -> Iterator[Block]:
 def method(found: Entry) -> Iterator[Block]:
     yield Heading("The readouts")
     yield (
-        "Ours reads each burst as a delay, and uses no ground truth. The paper's is its activity over the recording's "
-        "maximum: it is not causal and has no unit, and is scored by stretching it to the truth's own maximum."
+        "Ours reads each burst as a delay, and uses no ground truth. "
+        "The paper's is its activity over the recording's "
+        "maximum: it is not causal and has no unit, "
+        "and is scored by stretching it to the truth's own maximum."
     )
     if frozen := found["frozen"]:
         gains = [x["best_gain"] for x in found["recordings"] if x["best_gain"] is not None]
-        several = f" The recordings' own best gains run from {min(gains, default=0):.3g} to {max(gains, default=0):.3g}, a spread of {number(frozen['spread'], '.0%')} of their mean."
+        several = (
+            f" The recordings' own best gains run from {min(gains, default=0):.3g} to "
+            f"{max(gains, default=0):.3g}, a spread of {number(frozen['spread'], '.0%')} of their mean."
+        )
         yield (
-            f"The frozen gain, {frozen['gain']:.3g} rad/s for each spike of activity, is fitted on seconds {frozen['span_s'][0]:g} to "
-            f"{frozen['span_s'][1]:g} of {frozen['recording']}, and scored on the rest.{several * (len(gains) > 1)} The first "
+            f"The frozen gain, {frozen['gain']:.3g} rad/s for each spike of activity, "
+            f"is fitted on seconds {frozen['span_s'][0]:g} to "
+            f"{frozen['span_s'][1]:g} of {frozen['recording']}, "
+            f"and scored on the rest.{several * (len(gains) > 1)} The first "
             f"{scoring.SETTLE_S:g} s of a recording are not scored. Drift is the error in heading at the end."
         )
-    yield f"Power is for the units alone: the readout, the routing and the filter ({tde.FILTER}) are not included."
+    yield (
+        "Power is for the units alone: the readout, "
+        f"the routing and the filter ({tde.FILTER}) are not included."
+    )
 
 
 def page(runs: Sequence[scoring.Run], found: Entry) -> list[Block]:

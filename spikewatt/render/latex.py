@@ -109,9 +109,12 @@ def _method(report: Entry, profiles: Sequence[Profile]) -> Iterator[str]:
     for how, models in itertools.groupby(report["models"], _run):
         yield f"We counted the operations of {' and '.join(x['name'] for x in models)} with spikewatt, {how}"
     yield (
-        "A synaptic operation is one non-zero input meeting one non-zero weight. It is an accumulate (AC) where the input is a "
-        "spike, and a multiply-accumulate (MAC) otherwise. The accounting energy is dense MACs × input density × 0.9 pJ for a "
-        "layer that reads spikes, and dense MACs × 4.6 pJ for any other (45 nm; Horowitz, ISSCC 2014). The simulated energy "
+        "A synaptic operation is one non-zero input meeting one non-zero weight. "
+        "It is an accumulate (AC) where the input is a "
+        "spike, and a multiply-accumulate (MAC) otherwise. "
+        "The accounting energy is dense MACs × input density × 0.9 pJ for a "
+        "layer that reads spikes, and dense MACs × 4.6 pJ for any other (45 nm; Horowitz, ISSCC 2014). "
+        "The simulated energy "
         "prices the counted ACs and MACs alike"
     )
     for profile in profiles:
@@ -120,7 +123,10 @@ def _method(report: Entry, profiles: Sequence[Profile]) -> Iterator[str]:
             for x in report["models"]
             if x["energy"][profile.name]["total_j"] is not None
         ]:
-            yield f"The figure for {profile.name} prices those counts with constants whose weakest grade is {priced[0]['grade']}"
+            yield (
+                f"The figure for {profile.name} prices those counts with constants whose weakest grade is "
+                f"{priced[0]['grade']}"
+            )
             yield from (profile.note, *_sources(profile))
     yield "All energies are estimates and no measurements, and take activity as even within a layer"
 
@@ -133,8 +139,10 @@ def written(report: Entry, profiles: Sequence[Profile]) -> str:
     rule = "    \\midrule\n"
     return (
         "% Needs \\usepackage{booktabs}.\n\\begin{table}[t]\n  \\centering\n  \\small\n"
-        "  \\caption{Operations and estimated energy per sample. Brackets span the sources of a chip's constants.}\n"
-        f"  \\label{{tab:energy}}\n  \\begin{{tabular}}{{l{'r' * len(report['models'])}}}\n    \\toprule\n{rule.join(groups)}"
+        "  \\caption{Operations and estimated energy per sample. "
+        "Brackets span the sources of a chip's constants.}\n"
+        f"  \\label{{tab:energy}}\n  \\begin{{tabular}}{{l{'r' * len(report['models'])}}}\n    "
+        f"\\toprule\n{rule.join(groups)}"
         "    \\bottomrule\n  \\end{tabular}\n\\end{table}\n\n"
         f"\\paragraph{{Energy estimates.}} {escaped(sentences(_method(report, profiles)))}\n"
     )

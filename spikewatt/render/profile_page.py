@@ -91,7 +91,10 @@ def fit(name: str, energy: Entry, detailed: bool) -> str:
 
 
 def activity_title(model: Entry) -> str:
-    return f"Activity per {'sample' if model['steps'] else 'step'} (density of a layer's input; a neuron's firing rate)"
+    return (
+        f"Activity per {'sample' if model['steps'] else 'step'} (density of a layer's input; "
+        "a neuron's firing rate)"
+    )
 
 
 def activity(model: Entry) -> Table:

@@ -31,7 +31,8 @@ def _answer(model: Entry) -> Answer:
     return Answer(
         f"{model['name']}: "
         + f"an estimated {', '.join(costs)} for each sample. " * bool(costs)
-        + f"The papers' accounting gives {joules(model['accounting_j'])}, and its real operations at the same prices {joules(model['simulated_j'])}."
+        + f"The papers' accounting gives {joules(model['accounting_j'])}, "
+        f"and its real operations at the same prices {joules(model['simulated_j'])}."
         + (
             f" Accuracy is {model['accuracy']:.1%} on {model['data']}."
             if model["accuracy"] is not None

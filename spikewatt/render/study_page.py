@@ -8,8 +8,8 @@ from typing import Any
 from spikewatt.render import study_figures as drawn
 from spikewatt.render.blocks import Answer, Block, Figure, Heading, Table, sentences, several
 from spikewatt.render.figures import joules
-from spikewatt.studies import statistics
-from spikewatt.studies.findings import Findings
+from spikewatt.studies.pair import statistics
+from spikewatt.studies.pair.findings import Findings
 
 Row = Any
 
@@ -66,7 +66,10 @@ class _Page:
             if own := [_title(row) for row in rows if _sign(row, "gap") == sign]:
                 parts.append(f"{name} is better under {len(own)} ({', '.join(own)})")
         same = sum(not _sign(row, "gap") for row in rows)
-        return f"Of {len(rows)} corruptions, {'; '.join(parts + [f'there is no difference under {same}'] * bool(same))}."
+        return (
+            f"Of {len(rows)} corruptions, "
+            f"{'; '.join(parts + [f'there is no difference under {same}'] * bool(same))}."
+        )
 
     def bills(self) -> str:
         worst, parts = self.rows("noise")[-1], []
@@ -89,7 +92,8 @@ class _Page:
         first, second = self.models_at(clean)
         yield Answer(
             f"On clean data {self.names[0]} scores {100 * first.accuracy:.1f}% and {self.names[1]} "
-            f"{100 * second.accuracy:.1f}%. The gap is {_points(clean, 'gap')} points: {verdict(clean, self.names)}."
+            f"{100 * second.accuracy:.1f}%. The gap is {_points(clean, 'gap')} points: "
+            f"{verdict(clean, self.names)}."
         )
         yield Answer(self.leads())
         if "noise" in self.kinds:
@@ -155,20 +159,27 @@ class _Page:
         yield self.compared(self.rows("clean", *self.kinds))
         for model, row in zip(self.about["models"], self.models_at(self.rows("tshuffle")[-1]), strict=True):
             if model["control"] is not None:
-                yield f"The shuffle control passed: {model['name']} has no state, and its scores moved by at most {model['control']:.1g}."
+                yield (
+                    f"The shuffle control passed: {model['name']} has no state, "
+                    f"and its scores moved by at most {model['control']:.1g}."
+                )
             else:
                 effect = (
                     "so the order of frames matters to it"
                     if _sign(row, "accuracy_change")
                     else "which is no difference"
                 )
-                yield f"Under {_title(row)}, the accuracy of {model['name']} changes by {_points(row, 'accuracy_change')} points, {effect}."
+                yield (
+                    f"Under {_title(row)}, the accuracy of {model['name']} changes by "
+                    f"{_points(row, 'accuracy_change')} points, {effect}."
+                )
 
     def persistence(self) -> Iterator[Block]:
         held, leak = drawn.held(self.gaps), self.tables["leak"]
         yield Heading("Persistent noise")
         yield (
-            "If a neuron's leak is what filters noise, then noise that stays for several frames should hurt a "
+            "If a neuron's leak is what filters noise, "
+            "then noise that stays for several frames should hurt a "
             "spiking model more than fresh noise does, and make no difference to a stateless one."
         )
         effects = {-1: "it hurts more", 0: "no difference", 1: "it hurts less"}
@@ -186,7 +197,10 @@ class _Page:
         yield Heading("Calibration")
         for name, row in zip(self.names, self.models_at(self.rows("clean")[0]), strict=True):
             if math.isnan(row.ece):
-                yield f"The scores of {name} can be negative. They are no rates, and give a confidence only once scaled."
+                yield (
+                    f"The scores of {name} can be negative. They are no rates, "
+                    "and give a confidence only once scaled."
+                )
         for scaled, words in ((False, "from normalised rates"), (True, "after temperature scaling")):
             caption = f"Reliability on clean data, {words}. A disc's area is its bin's share of the samples."
             yield Figure(
@@ -214,11 +228,15 @@ class _Page:
     def energy(self) -> Iterator[Block]:
         yield Heading("Energy under corruption (estimates)")
         yield (
-            "The accounting bills every input of a layer that reads numbers, as dense hardware does. The simulated "
+            "The accounting bills every input of a layer that reads numbers, as dense hardware does. "
+            "The simulated "
             "figure, and a chip that runs on events, skip zeros, for a stateless model too."
         )
         if unpriced := [price for price in self.about["prices"] if self.table[f"{price}_j"].isna().any()]:
-            yield f"There is no figure where a model does not fit, or a chip publishes no energies: {', '.join(unpriced)}."
+            yield (
+                "There is no figure where a model does not fit, or a chip publishes no energies: "
+                f"{', '.join(unpriced)}."
+            )
         shown = [price for price in self.prices if price != "simulated"]
         for kind in self.kinds:
             caption = f"Energy per sample under {kind}."
@@ -240,13 +258,21 @@ class _Page:
                 if model["executor_reason"]
                 else "the event-driven simulator"
             )
-            yield f"{model['name']} ({', '.join(model['files'])}) has {model['parameters']:,} parameters, and ran on {where}."
+            yield (
+                f"{model['name']} ({', '.join(model['files'])}) has {model['parameters']:,} parameters, "
+                f"and ran on {where}."
+            )
         yield (
-            f"Both models get the same damaged frames, drawn with seed {self.about['seed']}. Brackets are 95% percentile "
-            f"bootstrap intervals, from {statistics.CLEAN_DRAWS:,} draws on clean data and {statistics.DRAWS:,} otherwise. Each draw "
-            "resamples the seeds, and one set of samples for both models. They are not corrected for the number of "
-            f"comparisons. The gap is {self.names[0]} minus {self.names[1]}. Confidence is the largest score over the sum of "
-            f"the scores, and ECE uses {statistics.BINS} equal bins. Each half of the samples is scaled with the temperature "
+            f"Both models get the same damaged frames, drawn with seed {self.about['seed']}. "
+            "Brackets are 95% percentile "
+            f"bootstrap intervals, from {statistics.CLEAN_DRAWS:,} draws on clean data and "
+            f"{statistics.DRAWS:,} otherwise. Each draw "
+            "resamples the seeds, and one set of samples for both models. "
+            "They are not corrected for the number of "
+            f"comparisons. The gap is {self.names[0]} minus {self.names[1]}. "
+            "Confidence is the largest score over the sum of "
+            f"the scores, and ECE uses {statistics.BINS} equal bins. "
+            "Each half of the samples is scaled with the temperature "
             "fitted on the other. The design is that of the study TayyabManan/do-spikes-fail-differently."
         )
 

@@ -45,7 +45,7 @@ def _shown(value: Any) -> str:
 def claimed(folder: Path, job: str, settings: Mapping[str, Any], outputs: tuple[str, ...]) -> Iterator[None]:
     """Hold `folder` for a new job, or for the one with the same settings that was started there.
 
-    `outputs` are patterns for what the job writes, which it never writes over in a folder that is not its own.
+    `outputs` are patterns for what the job writes, and never writes over in another's folder.
     """
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Give a folder as --out.")

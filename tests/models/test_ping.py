@@ -14,7 +14,7 @@ from spikewatt.graph.network import Graph
 from spikewatt.importers import ping_files
 from spikewatt.models.bank import Spec
 from spikewatt.models.ping_module import PingNet
-from spikewatt.studies import rhythms
+from spikewatt.studies.bank import rhythms
 from tests import snnlab_ping
 from tests.helpers import rows
 

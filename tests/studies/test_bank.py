@@ -11,7 +11,7 @@ import torch
 from sklearn.model_selection import train_test_split
 
 from spikewatt.models import bank
-from spikewatt.studies import bank_results, bank_training
+from spikewatt.studies.bank import results, training
 from tests.browser import sound_page
 from tests.helpers import TINY_BANK, bars, run_listing_imports
 
@@ -69,7 +69,7 @@ def test_a_mistake_in_the_file_is_named(cli, tmp_path, old, new, cause):
 
 
 def test_the_published_split_and_selection(shared):
-    images = bank_training.Images.load(shared / "mnist")
+    images = training.Images.load(shared / "mnist")
     pool = np.random.RandomState(42).choice(60_000, 7000, replace=False)
     wanted = train_test_split(
         images.pixels[pool], test_size=0.1, random_state=42, stratify=images.labels[pool]
@@ -81,11 +81,11 @@ def test_the_published_split_and_selection(shared):
         {"epoch": at, "cross_entropy": loss, "accuracy": right}
         for at, (loss, right) in enumerate([(2, 9), (1, 5), (1, 6), (1, 6)])
     ]
-    assert bank_training.selected(history)["epoch"] == 2
+    assert training.selected(history)["epoch"] == 2
 
 
 def test_the_pareto_front():
-    found = bank_results.on_the_front(np.array([1, 2, 2, 3, np.nan, 1]), np.array([5, 7, 6, 7, 9, 5]))
+    found = results.on_the_front(np.array([1, 2, 2, 3, np.nan, 1]), np.array([5, 7, 6, 7, 9, 5]))
     assert found.tolist() == [True, True, False, False, False, True]
 
 

@@ -19,7 +19,7 @@ PAN = "--intrinsics", "243,243,119.5,89.5"
 
 
 def stripes(angle, seconds=2.0, azimuths=None):
-    """An ideal camera before upright stripes, with no code of ours: `angle(t)` is how far it has turned right."""
+    """An ideal camera before upright stripes, with no code of ours. It has turned right by `angle(t)`."""
     rng, t = np.random.default_rng(0), np.arange(0, seconds, 1e-4)
     azimuths = np.arctan((np.arange(100) - 49.5) / 150) if azimuths is None else azimuths
     edges = np.cumsum(rng.uniform(0.03, 0.1, 200)) - 6

@@ -4,7 +4,7 @@ import pytest
 from scipy import special
 from sklearn.calibration import calibration_curve
 
-from spikewatt.studies import statistics
+from spikewatt.studies.pair import statistics
 
 
 @pytest.mark.parametrize(

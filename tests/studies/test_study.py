@@ -20,7 +20,7 @@ from spikewatt.data.samples import DataOptions
 from spikewatt.data.sparse import dense
 from spikewatt.importers.opening import ModelOptions, open_model
 from spikewatt.render import demo, study_page
-from spikewatt.studies.contestants import Contest
+from spikewatt.studies.pair.contestants import Contest
 from tests.browser import resize, sound_page
 
 NETS = """
@@ -270,7 +270,10 @@ def test_the_demo_in_a_browser(server, browser):
     browser.get(server)
     wait_for(browser, "0 clean")
     assert browser.find_element("css selector", ".verdict").text == "hand clapping (right)"
-    lit = "const c = document.querySelector('canvas'); return c.getContext('2d').getImageData(0, 0, 64, 64).data.filter((x, i) => i % 4 == 1 && x).length"
+    lit = (
+        "const c = document.querySelector('canvas'); return c.getContext('2d').getImageData(0, 0, 64, "
+        "64).data.filter((x, i) => i % 4 == 1 && x).length"
+    )
     clean = browser.execute_script(lit)
     for menu, value in (("sample", "3"), ("corruption", "persistent"), ("severity", "0.5"), ("hold", "16")):
         Select(browser.find_element("id", menu)).select_by_value(value)

@@ -63,7 +63,7 @@ def _rise(x: Any) -> Any:
 
 @inlined
 def membrane(p: Any, g_e: Any, g_i: Any) -> tuple[Any, Any, Any]:
-    """The whole conductance, the voltage that it pulls toward, and the share of the way that one step goes."""
+    """The whole conductance, the voltage that it pulls toward, and the share of the way in one step."""
     whole = load_constant(p, LEAK) + g_e + g_i
     pull = fma(g_i, load_constant(p, V_I), load_constant(p, LEAK) * load_constant(p, V_REST))
     return whole, fma(g_e, load_constant(p, V_E), pull) / whole, _rise(whole * load_constant(p, DT_OVER_C))

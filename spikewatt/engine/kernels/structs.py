@@ -30,7 +30,7 @@ COMPILING = "Compiling spikewatt's kernels. This is done once, and takes up to h
 
 
 def compiled(function: Any) -> Any:
-    """For Python to call. Numba caches it beside the package, or else in the user's folder, or else not at all."""
+    """For Python to call. It is cached beside the package, or in the user's folder, or else not at all."""
     function.__qualname__ += (
         f"_{_SOURCES.hexdigest()[:8]}"  # Numba's cache watches one file, and this the rest
     )

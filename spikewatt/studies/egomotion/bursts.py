@@ -58,7 +58,7 @@ def code_book() -> np.ndarray:
 def _read(
     starts: Any, cells: Any, base: int, book: Any, upstream: Any, units: Any, queue: Any, ends: Any, out: Any
 ) -> int:
-    """A burst is read once the longest could have ended. `queue` is a ring of the units in a burst, between `ends`."""
+    """A burst is read once the longest could have ended. `queue` is a ring of the units in a burst."""
     (head, tail), found, mask, span = ends, 0, len(queue) - 1, book.shape[1]
     for step in range(base, base + len(starts) - 1):
         while head < tail and units[queue[head & mask]].first + span <= step:

@@ -43,7 +43,8 @@ def opened(
     width, height = stream.sensor
     if stream.stated and not (0 <= camera.cx < width and 0 <= camera.cy < height):
         raise UserError(
-            f"The centre in --intrinsics lies off the {width}x{height} sensor of {path}. Give FX,FY,CX,CY in pixels."
+            f"The centre in --intrinsics lies off the {width}x{height} sensor of {path}. "
+            "Give FX,FY,CX,CY in pixels."
         )
     if known:
         known.require_overlap(stream.name, stream.first_us / 1e6, stream.last_us / 1e6)
@@ -72,7 +73,8 @@ def run(
     stream = source.stream
     if stream.last_us - stream.first_us < 2e6 * TICK_S:
         raise UserError(
-            f"{stream.name} lasts {(stream.last_us - stream.first_us) / 1e3:g} ms, too short for a rate. Check the unit of its times."
+            f"{stream.name} lasts {(stream.last_us - stream.first_us) / 1e3:g} ms, too short for a rate. "
+            "Check the unit of its times."
         )
     layout = tde.Layout.of(network, stream.sensor)
     with progress(stream.name, estimating.blocks(stream)) as done:

@@ -64,7 +64,8 @@ def _with_truth(run: Run) -> None:
     ours, truth = run.estimate.yaw_rad_s[run.scored], truth[run.scored]
     if run.motion.assumed and ours.any() and 25 < (gain(ours, truth) or 0) < 130:
         raise UserError(
-            f"{run.motion.name} names no unit, and seems to be in degrees. Name its column like yaw_rate_deg_s."
+            f"{run.motion.name} names no unit, and seems to be in degrees. "
+            "Name its column like yaw_rate_deg_s."
         )
 
 

@@ -1,4 +1,4 @@
-"""From delays to rad/s, with the camera's intrinsics and no ground truth. docs/egomotion.md has the reasons."""
+"""From delays to rad/s, by the camera's intrinsics alone. docs/egomotion.md has the reasons."""
 
 import math
 from dataclasses import dataclass
@@ -134,7 +134,7 @@ class Tracker:
         return _Reading(seconds, rate, rate**2 * (4 * error**2 + _FLOOR**2), expansion, roll, quarter > 1)
 
     def _doubt(self, reading: _Reading, now: float) -> float:
-        """Readings run fast where the long delays are missing: as a turn begins, and near the longest delay."""
+        """Readings run fast where long delays are missing: as a turn begins, and near the longest."""
         if reading.rate * self._last.rate <= 0 or reading.seconds - self._last.seconds > _PAUSE_S:
             self._began = now
         self._last, delay = reading, GAP / self._focal / abs(reading.rate)
@@ -176,7 +176,7 @@ class Tracker:
         self._state, self._spread = x, p
 
     def rate(self, bursts: np.ndarray, now: float) -> float:
-        """The yaw rate `now`, from the bursts since the last tick. It is 0 once the image should have moved and has not."""
+        """The yaw rate `now`, given a tick's bursts. It is 0 once the image should have moved and has not."""
         quarters = self._quarter[bursts["unit"]]
         readings = (
             self._read(own, bursts.compress(quarters == own), now)

@@ -115,7 +115,7 @@ def _weights_digest(model: opening.Model, graph: Graph | None) -> str:
 def _paths(given: Sequence[str]) -> list[Any]:
     paths = builtin.expanded(given or ["example"])
     if any(Path(path).is_dir() for path in paths):
-        from spikewatt.studies.training import pairs_in
+        from spikewatt.studies.pair.training import pairs_in
 
         paths = [x for path in paths for x in (pairs_in(Path(path)) if Path(path).is_dir() else [path])]
     if len(paths) % 2:
@@ -139,7 +139,8 @@ def _same_samples(models: Sequence[opening.Model], data: Any, options: Any) -> S
         mine, theirs = (vars(x.data_options(options)) | {"data": data or x.card.data} for x in (lead, model))
         if key := next((key for key in mine if mine[key] != theirs[key]), None):
             raise UserError(
-                f"{lead.name} was trained with --{key.replace('_', '-')} {mine[key] or '(none)'}, and {model.name} with "
+                f"{lead.name} was trained with --{key.replace('_', '-')} {mine[key] or '(none)'}, "
+                f"and {model.name} with "
                 f"{theirs[key] or '(none)'}. Give that option, so that both get the same input."
             )
     samples = profiling.samples_for(lead, data, options, {})
@@ -157,7 +158,8 @@ def _check_classes(everyone: Sequence[Contestant], samples: Samples) -> None:
         )
     if samples.labels is not None and samples.labels.max() >= classes:
         raise UserError(
-            f"The models have {classes} classes, and {samples.name} has the label {samples.labels.max()}. Check --data."
+            f"The models have {classes} classes, and {samples.name} has the label {samples.labels.max()}. "
+            "Check --data."
         )
 
 
@@ -184,7 +186,8 @@ def enter(
         runner = Runner(job := model.job(samples, for_data.seed), for_model.readout, pool)
         if job.samples.form in ("still", "repeated") or job.layout == "static":
             raise UserError(
-                f"{path} is given still images, and corruptions act on events. Use event data, or --encode rate."
+                f"{path} is given still images, and corruptions act on events. Use event data, "
+                "or --encode rate."
             )
         first = profiling.described(
             runner.run(replace(job.samples, indices=job.samples.indices[:1])), model, job

@@ -30,7 +30,8 @@ from spikewatt.importers.tracing.executor import one_thread
 from spikewatt.models import checkpoint
 from spikewatt.models.bank import Member, Spec
 from spikewatt.models.ping_module import MOST_CLASSES, PingNet
-from spikewatt.studies import bank_folders, run_folders
+from spikewatt.studies import run_folders
+from spikewatt.studies.bank import folders
 
 ENCODINGS = (20260415, 20260416, 20260417)  # validation averages over these
 _MNIST = "13db84334478"  # the digest of its training set
@@ -48,7 +49,8 @@ class Images:
         samples = sources.load(data or "mnist", DataOptions("train")).as_stills()
         if samples.form != "still" or samples.labels is None or not 0 < samples.labels.max() < MOST_CLASSES:
             raise UserError(
-                f"The bank trains on still images in 2 to {MOST_CLASSES} classes. Give MNIST's folder as --data."
+                f"The bank trains on still images in 2 to {MOST_CLASSES} classes. "
+                "Give MNIST's folder as --data."
             )
         pixels = np.empty((len(samples), math.prod(samples.shape)), np.uint8)
         for index, pending in enumerate(samples):
@@ -159,11 +161,12 @@ def train(
     name = images.digest()
     for member in members:
         images.split(member.spec.images)
-        known[member.name] = bank_folders.settings(member) | {"data": name}
-        bank_folders.require_same(out / member.name, known[member.name])
-    waiting = [member for member in members if bank_folders.status(out / member.name)[0] != "done"]
+        known[member.name] = folders.settings(member) | {"data": name}
+        folders.require_same(out / member.name, known[member.name])
+    waiting = [member for member in members if folders.status(out / member.name)[0] != "done"]
     report(
-        f"{len(members) - len(waiting)} of {len(members)} models are done already. The preset is {members[0].preset}."
+        f"{len(members) - len(waiting)} of {len(members)} models are done already. "
+        f"The preset is {members[0].preset}."
     )
     shared, threads = (
         pool.share(replace, images),
@@ -185,10 +188,11 @@ def train(
                 state["selected"] = state["now"]["net"] if selected(history) is record else state["selected"]
                 checkpoint.store(unfinished, state)
                 run_folders.write_json(
-                    folder / bank_folders.HISTORY, {"history": history, "selected": selected(history)}
+                    folder / folders.HISTORY, {"history": history, "selected": selected(history)}
                 )
                 report(
-                    f"{member.name} ({member.preset}): epoch {record['epoch']} of {member.spec.epochs}, validation "
+                    f"{member.name} ({member.preset}): epoch {record['epoch']} of {member.spec.epochs}, "
+                    "validation "
                     f"{record['accuracy']:.1%}, E {record['e_hz']:.1f} Hz, I {record['i_hz']:.1f} Hz"
                 )
             _finish(
@@ -207,9 +211,9 @@ def _finish(folder: Path, member: Member, images: Images, state: State, dataset:
     """The final weights come last, since they mark a model as done."""
     net, facts = _network(images, member), {"spikewatt_format": ping_files.FORMAT, "dataset": dataset}
     run_folders.write_json(
-        folder / bank_folders.HISTORY, {"history": state["history"], "selected": selected(state["history"])}
+        folder / folders.HISTORY, {"history": state["history"], "selected": selected(state["history"])}
     )
-    write(folder / ping_files.CONFIG, json.dumps(facts | bank_folders.settings(member), indent=1))
+    write(folder / ping_files.CONFIG, json.dumps(facts | folders.settings(member), indent=1))
     for name, weights in ((ping_files.SELECTED, state["selected"]), (ping_files.FINAL, state["now"]["net"])):
         net.load_state_dict(weights)
         checkpoint.store(folder / name, net.published())

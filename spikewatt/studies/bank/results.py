@@ -19,7 +19,8 @@ from spikewatt.importers.opening import ModelOptions, open_model
 from spikewatt.models.bank import PUBLISHED, Member, Spec
 from spikewatt.profilers import report
 from spikewatt.profilers.pricing import ChipOptions
-from spikewatt.studies import bank_folders, bank_training, profiling, rhythms
+from spikewatt.studies import profiling
+from spikewatt.studies.bank import folders, rhythms, training
 
 IMAGES, SPECTRUM_IMAGES = 700, 100  # of validation, at most
 PROJECTIONS = {"in→E": "in_e", "E→I": "e_i", "I→E": "i_e", "E→out": "e_out"}
@@ -87,19 +88,19 @@ def collect(
     pool: Workers,
     progress: profiling.Progress,
 ) -> Results:
-    done = [member for member in members if bank_folders.status(out / member.name)[0] == "done"]
+    done = [member for member in members if folders.status(out / member.name)[0] == "done"]
     if not done:
         raise UserError(
             f"{out} holds no trained model. Start with: spikewatt bank train --preset reduced TR01"
         )
-    images, rows, histories, speeds = bank_training.Images.load(data), [], [], []
+    images, rows, histories, speeds = training.Images.load(data), [], [], []
     probes, refusals = dict[tuple[str, str], Probe](), dict[str, str]()
     digest = images.digest()
     with progress("bank", len(done)) as advance:
         for member in done:
             kept, own = (
-                bank_folders.status(out / member.name)[1],
-                bank_folders.started_with(out / member.name) or {},
+                folders.status(out / member.name)[1],
+                folders.started_with(out / member.name) or {},
             )
             if own.get("data") != digest:
                 raise UserError(
@@ -109,7 +110,7 @@ def collect(
                 Spec(**{key: own[key] for key in Spec.model_fields}),
                 open_model(out / member.name, ModelOptions()).network,
             )
-            samples = images.validation(spec, bank_training.ENCODINGS[0]).drawn(IMAGES, 0)
+            samples = images.validation(spec, training.ENCODINGS[0]).drawn(IMAGES, 0)
             counts = Runner(Job.of(graph, samples), pool=pool).run()
             priced, probe = (
                 report.build([counts], profiles, chip)["models"][0],
@@ -132,7 +133,7 @@ def collect(
             row |= {
                 "selected_epoch": kept["selected"]["epoch"],
                 "accuracy": kept["selected"]["accuracy"],
-                **bank_training.rates(counts, spec),
+                **training.rates(counts, spec),
             }
             row |= {f"final_{key}": kept["history"][-1][key] for key in ("e_hz", "i_hz")} | {
                 "peak_hz": rhythms.peak(probe.hertz, probe.density)

@@ -107,7 +107,7 @@ class _Course:
     def epoch(
         self, net: nn.Module, optimizer: torch.optim.Optimizer, seed: int, done: int
     ) -> dict[str, float]:
-        """All that is random follows from the seed and the epoch, so a resumed run needs no generator's state."""
+        """All that is random follows from the seed and the epoch, so resuming needs no generator's state."""
         recipe, rng = self.recipe, np.random.default_rng([seed, done])
         torch.manual_seed(int(rng.integers(2**63)))
         optimizer.param_groups[0]["lr"] = (
@@ -254,7 +254,8 @@ def train(
         )
         if len(part.frames) < recipe.batch:
             raise UserError(
-                f"{samples.name} gives {len(part.frames)} samples, and one batch takes {recipe.batch}. Lower --batch."
+                f"{samples.name} gives {len(part.frames)} samples, and one batch takes {recipe.batch}. "
+                "Lower --batch."
             )
         reading = {key: getattr(options, key) for key in ("steps", "bin", "frame_ms", "encode")}
         card = checkpoint.Card("", sizes, name, **reading, digest=digest(clips.frames))

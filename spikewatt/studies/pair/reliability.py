@@ -11,7 +11,7 @@ from spikewatt.data.sparse import digest
 from spikewatt.errors import UserError, blame
 from spikewatt.files import write
 from spikewatt.studies import profiling, run_folders
-from spikewatt.studies.contestants import Answers, Contest, Contestant
+from spikewatt.studies.pair.contestants import Answers, Contest, Contestant
 
 CONTROL = 1e-5  # how far a stateless model's scores may move under a shuffle, beside scores of 1
 OUTPUTS = ("answers", "report.html", "*.csv", "figures")
@@ -52,7 +52,8 @@ def run(
 ) -> Results:
     if contest.samples.labels is None or len(contest.samples) < 2:
         raise UserError(
-            f"The study needs two or more labelled samples, which {contest.samples.name} does not give. Add labels as 'y'."
+            f"The study needs two or more labelled samples, which {contest.samples.name} does not give. "
+            "Add labels as 'y'."
         )
     results: Results = {}
     order = sorted(

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from spikewatt.data.corruptions import CLEAN, HOLDS, Condition
-from spikewatt.studies import statistics
-from spikewatt.studies.contestants import Contest
-from spikewatt.studies.reliability import Results
+from spikewatt.studies.pair import statistics
+from spikewatt.studies.pair.contestants import Contest
+from spikewatt.studies.pair.reliability import Results
 
 Row = dict[str, Any]
 

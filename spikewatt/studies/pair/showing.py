@@ -9,8 +9,8 @@ import numpy as np
 from spikewatt.data import simulated
 from spikewatt.data.corruptions import Condition
 from spikewatt.data.sparse import Frames, Sparse
-from spikewatt.studies import statistics
-from spikewatt.studies.contestants import Contest
+from spikewatt.studies.pair import statistics
+from spikewatt.studies.pair.contestants import Contest
 
 _MOST_PIXELS, _MOST_FRAMES = 160, 64  # along a side, and in a film; neighbours are summed past these
 

@@ -1,0 +1,1 @@
+"""The COBA/PING bank: training, and what its models cost."""

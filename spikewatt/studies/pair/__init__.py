@@ -1,0 +1,1 @@
+"""The matched-pair study: training, evaluation under corruption, statistics and the demo."""
