@@ -1,9 +1,11 @@
 """What stops the gesture and N-MNIST networks from going faster, on one core; and both without AVX-512."""
 
+import mmap
 import os
 import sys
 import tempfile
 
+import numba
 import numpy as np
 import torch
 
@@ -11,10 +13,9 @@ from benchmarks import peers
 from benchmarks.cases import CASES
 from benchmarks.timing import HEADER, best, one_core, row, run
 from spikewatt.data import arrays
+from spikewatt.engine.kernels import lanes
+from spikewatt.engine.kernels.structs import pointer_to, shifted
 from spikewatt.engine.running import Runner
-from spikewatt.engine.simulator import Simulator
-from spikewatt.graph import nodes as n
-from spikewatt.graph.network import Graph
 from spikewatt.importers.opening import ModelOptions, open_model
 
 AVX2 = {
@@ -25,25 +26,23 @@ AVX2 = {
 }
 
 
-def blas_rate():
-    """Weights a second, from a matrix of 576 KiB: one convolution's, which stays in the second-level cache."""
-    matrix, vector = np.ones((1152, 128), np.float32), np.ones(1152, np.float32)
-    return max(
-        2000 * matrix.size / best(lambda work=work: [work() for _ in range(2000)])
-        for work in (lambda: vector @ matrix, lambda: matrix.reshape(128, -1) @ vector)
-    )
+filled, grow, flush = lanes.registers(8)
 
 
-def our_rate():
-    """The same for our kernel at its best: long runs of events into one row of sums."""
-    weight = -np.ones((768, 192), np.float32)
-    nodes = (
-        n.Input(name="x", shape=(192,), spikes=True),
-        n.Linear(name="w", inputs=("x",), weight=weight),
-        n.Neuron(name="n", inputs=("w",)),
-    )
-    simulator, x = Simulator(Graph(nodes, ["n"])), np.ones((4000, 192), np.uint8)
-    return len(x) * weight.size / best(lambda: simulator.run(x), 5)
+@numba.njit
+def stream(weights, times):
+    total = filled(lanes.splat(0))
+    for _ in range(times):
+        for at in range(0, len(weights), 8 * lanes.LANES):
+            total = grow(total, shifted(pointer_to(weights), at), lanes.splat(1))
+    flush(total, pointer_to(weights))
+
+
+def cache_rate():
+    """Weights a second, for a loop that does nothing but add up 256 KiB from the second-level cache."""
+    weights = np.frombuffer(mmap.mmap(-1, 2**18), np.float32)
+    weights[:] = 0
+    return 4000 * len(weights) / best(lambda: stream(weights, 4000), 8)
 
 
 def measure(name, mode, batch):
@@ -54,7 +53,11 @@ def measure(name, mode, batch):
         arrays.settled(arrays.in_memory(x))
     )
     counts = Runner(job).run()
-    operations = sum(counts.per_sample(layer, "graded_ops_all").mean() for layer in counts.layers)
+    large = [
+        name for name, layer in counts.layers.items() if 4 * layer.weights > 2**16
+    ]  # past the first level
+    operations = sum(counts.per_sample(name, "graded_ops_all").mean() for name in large)
+    events = sum(counts.per_sample(name, "events").mean() for name in counts.layers)
     ours, idle = (
         best(lambda own=own: [job.executor.run(sample) for sample in own], 5) / len(x) for own in (x, 0 * x)
     )
@@ -62,6 +65,7 @@ def measure(name, mode, batch):
     return (
         case.title,
         operations,
+        events,
         ours,
         idle,
         best(lambda: peers.spikingjelly_operations(net, given, batch, mode), 2) / batch,
@@ -73,9 +77,9 @@ def main():
     if not older:
         print(HEADER)
     with one_core():
-        rates = blas_rate(), our_rate()
+        rate = cache_rate()
         for own in (("gesture", "m", 1), ("nmnist", "s", 200)):
-            title, operations, ours, idle, theirs = measure(*own)
+            title, operations, events, ours, idle, theirs = measure(*own)
             row(
                 title + ", with AVX2 alone" * older,
                 ours,
@@ -83,11 +87,22 @@ def main():
                 "the simulator alone, beside SpikingJelly's counter",
             )
             if not older:
-                streaming = operations / max(rates)
-                speeds = f"ours streams {4e-9 * rates[1]:.0f} GB/s, and BLAS {4e-9 * rates[0]:.0f}"
-                row(f"— streaming its {operations / 1e6:.3g} M weights", streaming, theirs, speeds)
+                streaming = operations / rate
+                speeds = f"at the second-level cache's {4e-9 * rate:.0f} GB/s"
+                row(
+                    f"— streaming its {operations / 1e6:.3g} M weights of large layers",
+                    streaming,
+                    theirs,
+                    speeds,
+                )
                 row("— a silent sample", idle, theirs, "scanning the input, and updating the neurons")
                 row("— the two together", streaming + idle, theirs, "the floor of this design")
+                each = f"{1e9 * (ours - streaming - idle) / events:.0f} ns for each of {events:,.0f} events"
+                row(
+                    "— the rest: small layers, and listing and counting events",
+                    ours - streaming - idle,
+                    note=each,
+                )
     if not older and os.uname().machine == "x86_64":
         with tempfile.TemporaryDirectory() as empty:
             print(

@@ -1,7 +1,7 @@
 """Writes an export, runs it in its own runtime, and keeps it only if it behaves like its source."""
 
-import importlib
 import math
+import pkgutil
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -26,8 +26,8 @@ from spikewatt.profilers import report
 from spikewatt.profilers.pricing import ChipOptions
 from spikewatt.studies import profiling
 
-TARGETS = {"onnx": "onnx_export.Onnx", "lava": "lava_export.Lava", "nir": "nir_export.Nir"}
-CHECKED = {"onnx": 16, "lava": 2, "nir": 16}  # samples, unless --limit says
+TARGETS = {name: f"spikewatt.deploy.{name}_export:{name.title()}" for name in ("onnx", "lava", "nir")}
+CHECKED, CHECKED_IN_LAVA = 16, 2  # samples, unless --limit says
 _STEPS, _RATES = 16, (0.3, 0.9, 3, 10, 30, 100)
 _LAVA_FILES = {
     "run.py",
@@ -190,17 +190,18 @@ def export(
     )
     whole = whole and arrays.settled(whole)
     job = (
-        _job(model, whole.drawn(options.limit or CHECKED[to], options.seed), options.seed)
+        _job(
+            model,
+            whole.drawn(options.limit or (CHECKED_IN_LAVA if to == "lava" else CHECKED), options.seed),
+            options.seed,
+        )
         if whole
         else _seeded(model, frame, options)
     )
     assert job.graph is not None
     if model.options.bits and to == "lava" and (name := _overflowing(job)):
         raise UserError(f"The input of layer {name!r} passes Loihi's 16 bits on this data. Use fewer --bits.")
-    module, _, kind = TARGETS[to].partition(".")
-    target = getattr(importlib.import_module(f"spikewatt.deploy.{module}"), kind)(
-        job.graph, Settings(streaming, job.dt or model.dt)
-    )
+    target = pkgutil.resolve_name(TARGETS[to])(job.graph, Settings(streaming, job.dt or model.dt))
     found: dict[str, Any] = {
         "format": report.FORMAT,
         "name": model.name,
