@@ -30,7 +30,7 @@ def _settings(contest: Contest) -> dict[str, object]:
     }
     for profile in contest.profiles:
         settings[f"the profile {profile.name}"] = digest(
-            [np.frombuffer(profile.model_dump_json().encode(), np.uint8)[None]]
+            [np.frombuffer(profile.model_dump_json(exclude_defaults=True).encode(), np.uint8)[None]]
         )
     for number, model in enumerate((x for pair in contest.pairs for x in pair), 1):
         settings[f"model {number}"] = f"weights {model.digest}, read by {model.runner.readout}"
