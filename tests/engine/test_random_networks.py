@@ -131,5 +131,5 @@ def test_rows_of_neurons_with_no_input_rest(rows):
 
 def test_short_samples_that_run_together_count_as_they_do_alone():
     net, x = on_grid(recurrent_net()), spikes(70, 5, 700, rate=0.2)
-    together, alone = (spikewatt.profile(net, own).counts[0] for own in (x, list(x)))
+    together, alone = (spikewatt.profile(net, own).counts[0] for own in (x, list(x[:, None])))
     assert together.totals[:, -1].any() and np.array_equal(together.tables(0, 70), alone.tables(0, 70))
