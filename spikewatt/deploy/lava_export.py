@@ -1,11 +1,12 @@
 """Graph → a folder that runs in Lava. Lava needs Python 3.10, so it runs in a process of its own."""
 
 import contextlib
+import itertools
 import os
 import signal
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from spikewatt.graph.network import Graph
 from spikewatt.graph.rows import layers
 
 FILES = Path(__file__).parent / "lava_files"
+_AT_ONCE = 32  # samples in one run of Lava
 _README = """# A network for Lava
 
 ```sh
@@ -98,12 +100,17 @@ class Lava:
             what = f"did not finish in {seconds:,.0f} s" if status is None else "failed"
             raise UserError(f"Lava {what} ({last}). Check that {python} has {lava_setup.REQUIREMENT}.")
 
-    def run(self, path: Path, samples: Sequence[np.ndarray]) -> Iterator[Outcome]:
-        """Shorter samples are padded at the end, which changes none of their own steps."""
+    def run(self, path: Path, samples: Iterable[np.ndarray]) -> Iterator[Outcome]:
         if (python := lava_setup.interpreter()) is None:
             raise NotRun(
                 "it has not been run in Lava: run 'spikewatt setup-lava', or set SPIKEWATT_LAVA_PYTHON"
             )
+        waiting = iter(samples)
+        while some := list(itertools.islice(waiting, _AT_ONCE)):
+            yield from self._run_some(python, path, some)
+
+    def _run_some(self, python: Path, path: Path, samples: Sequence[np.ndarray]) -> Iterator[Outcome]:
+        """Shorter samples are padded at the end, which changes none of their own steps."""
         x = np.zeros((len(samples), max(map(len, samples)), *samples[0].shape[1:]), np.float32)
         for padded, sample in zip(x, samples, strict=True):
             padded[: len(sample)] = sample

@@ -5,7 +5,7 @@ Gains go into the weights, so that r is 1 wherever there is a time constant: som
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -232,7 +232,7 @@ class Nir:
             nir.write(path, nir.NIRGraph(self._nodes, edges, {"dt": self.dt}))
             nir.read(path)
 
-    def run(self, path: Path, samples: Sequence[np.ndarray]) -> Iterator[Outcome]:
+    def run(self, path: Path, samples: Iterable[np.ndarray]) -> Iterator[Outcome]:
         read, names = nir_graphs.convert(hdf5.read(path)["node"], None)[0], spiking(self.graph)
         simulator = Simulator(
             Graph(read.nodes.values(), [*read.outputs, *(self._ends[name][0] for name in names)])

@@ -1,7 +1,7 @@
 """Graph → ONNX: one step with explicit state, alone or as the body of a Scan over time."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any
@@ -219,7 +219,7 @@ class Onnx:
 
         return stream if self.settings.streaming else sequence
 
-    def run(self, path: Path, samples: Sequence[np.ndarray]) -> Iterator[Outcome]:
+    def run(self, path: Path, samples: Iterable[np.ndarray]) -> Iterator[Outcome]:
         """The file gives the output. A copy that also gives each layer's spikes must agree with it."""
         names = spiking(self.graph)
         plain, tapped = self._runner(path.read_bytes()), self._runner(self._model(names).SerializeToString())

@@ -1,6 +1,6 @@
 """What every export target provides."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -35,7 +35,7 @@ class Target(Protocol):
 
     def write(self, path: Path) -> None: ...
 
-    def run(self, path: Path, samples: Sequence[np.ndarray]) -> Iterable[Outcome]: ...
+    def run(self, path: Path, samples: Iterable[np.ndarray]) -> Iterable[Outcome]: ...
 
 
 def spiking(graph: Graph) -> list[str]:

@@ -98,13 +98,13 @@ def _still(model: Model, samples: Samples, seed: int) -> running.Job | None:
 
 def _check(target: Target, draft: Path, job: running.Job, readout: str) -> dict[str, Any]:
     samples, graph = job.samples, target.graph
-    frames = [np.array(dense(pending()), np.float32) for pending in samples]
+    ours, theirs = ((np.array(dense(pending()), np.float32) for pending in samples) for _ in range(2))
     comparer, totals, answers = (
         alike.Comparer(graph, spiking(graph)),
         {x: Counter[str]() for x in spiking(graph)},
         [],
     )
-    for x, (out, spikes) in zip(frames, target.run(draft, frames), strict=True):
+    for x, (out, spikes) in zip(ours, target.run(draft, theirs), strict=True):
         found = comparer.compare(x, spikes)
         if cause := found.fault(out):
             raise UserError(

@@ -1,6 +1,7 @@
 """Exports of whole networks, against their frameworks."""
 
 import copy
+import tracemalloc
 
 import nir
 import norse.torch as norse
@@ -280,3 +281,23 @@ def test_pooling_groups_and_voting_in_nir(tmp_path):
     assert differing(spikewatt.export(net, tmp_path / "a.nir", "nir", x)) == 0
     found = spikewatt.profile(tmp_path / "a.nir", x).counts[0].predictions
     assert found.tolist() == stepped(net, x).sum(0).argmax(1).tolist()
+
+
+@pytest.mark.parametrize("to", ["onnx", "nir"])
+def test_checking_more_samples_takes_no_more_memory(tmp_path, to):
+    net, peaks = on_grid(nn.Sequential(nn.Linear(4096, 4), neuron.IFNode())), []
+    x = np.broadcast_to(spikes(8, 4096, rate=0.01).astype(np.uint8), (400, 8, 4096))
+    for count in (20, 100, 400):
+        tracemalloc.start()
+        spikewatt.export(net, tmp_path / f"{count}.{to}", to, x, limit=count)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < peaks[1] + 0.5 * x.size
+
+
+@needs_lava
+def test_lava_is_checked_a_few_samples_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr("spikewatt.deploy.lava_export._AT_ONCE", 2)
+    net, x = on_grid(nn.Sequential(nn.Linear(12, 4), neuron.IFNode())), spikes(3, 6, 12, rate=0.5)
+    (found,) = spikewatt.export(net, tmp_path / "net", "lava", x, limit=3).report["layers"]
+    assert found["spikes"] == stepped(net, x).sum() > 0
