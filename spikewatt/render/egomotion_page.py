@@ -68,7 +68,7 @@ def plots(run: scoring.Run, number: int) -> Iterator[Figure]:
     )
     yield Figure(
         f"heading-{number}",
-        "Heading: the sum of that rate.",
+        "Heading: the sum of that rate" + (", where it is scored." if run.motion else "."),
         partial(_lines, run, keys, "heading, rad", True),
     )
     if not run.motion:

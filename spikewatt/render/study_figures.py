@@ -23,7 +23,7 @@ def accuracy(table: Any, names: Sequence[str], corruption: str, axes: Any) -> No
         figures.line(axes, at, x.severity, 100 * x.accuracy, (100 * x.accuracy_lo, 100 * x.accuracy_hi))
         for at, x in enumerate(rows)
     ]
-    axes.set(xlabel=AXES[corruption], ylabel="accuracy, %", ylim=(0, 102), xticks=rows[0].severity)
+    axes.set(xlabel=AXES[corruption], ylabel="accuracy, %", ylim=(0, 102))
     figures.legend(axes, lines, names)
 
 
@@ -35,9 +35,7 @@ def energy(table: Any, names: Sequence[str], prices: Sequence[str], corruption: 
             if rows[f"{price}_j"].notna().all():
                 lines.append(figures.line(axes, at, rows.severity, rows[f"{price}_j"], linestyle=dashes))
                 labels.append(f"{figures.short(name, 12)}, {price}")
-    axes.set(
-        xlabel=AXES[corruption], ylabel="energy per sample (estimate)", yscale="log", xticks=rows.severity
-    )
+    axes.set(xlabel=AXES[corruption], ylabel="energy per sample (estimate)", yscale="log")
     figures.in_units(axes.yaxis, "J")
     figures.legend(axes, lines, labels)
 
