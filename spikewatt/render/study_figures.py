@@ -17,13 +17,18 @@ def _along(table: Any, corruption: str, model: str) -> Any:
     return table[table.corruption.isin(["clean", corruption]) & (table.model == model)]
 
 
+def _ticks(rows: Any) -> list[float]:
+    """The severities whose labels have room."""
+    return [x for x in rows.severity if not 0 < x < rows.severity.max() / 8]
+
+
 def accuracy(table: Any, names: Sequence[str], corruption: str, axes: Any) -> None:
     rows = [_along(table, corruption, name) for name in names]
     lines = [
         figures.line(axes, at, x.severity, 100 * x.accuracy, (100 * x.accuracy_lo, 100 * x.accuracy_hi))
         for at, x in enumerate(rows)
     ]
-    axes.set(xlabel=AXES[corruption], ylabel="accuracy, %", ylim=(0, 102))
+    axes.set(xlabel=AXES[corruption], ylabel="accuracy, %", ylim=(0, 102), xticks=_ticks(rows[0]))
     figures.legend(axes, lines, names)
 
 
@@ -35,7 +40,9 @@ def energy(table: Any, names: Sequence[str], prices: Sequence[str], corruption: 
             if rows[f"{price}_j"].notna().all():
                 lines.append(figures.line(axes, at, rows.severity, rows[f"{price}_j"], linestyle=dashes))
                 labels.append(f"{figures.short(name, 12)}, {price}")
-    axes.set(xlabel=AXES[corruption], ylabel="energy per sample (estimate)", yscale="log")
+    axes.set(
+        xlabel=AXES[corruption], ylabel="energy per sample (estimate)", yscale="log", xticks=_ticks(rows)
+    )
     figures.in_units(axes.yaxis, "J")
     figures.legend(axes, lines, labels)
 

@@ -269,7 +269,7 @@ def test_the_demo_in_a_browser(server, browser):
     resize(browser, 360)
     browser.get(server)
     wait_for(browser, "0 clean")
-    assert browser.find_element("css selector", ".verdict").text == "hand clapping (right)"
+    assert browser.find_element("css selector", ".verdict").text == "hand clapping (correct)"
     lit = (
         "const c = document.querySelector('canvas'); return c.getContext('2d').getImageData(0, 0, 64, "
         "64).data.filter((x, i) => i % 4 == 1 && x).length"
