@@ -59,6 +59,12 @@ def _check_counts(fit: Fit, layers: list[counts.Layer], counted: np.ndarray) -> 
             )
 
 
+def _release_memory() -> None:
+    """glibc keeps the memory of freed tensors, which the simulator's own mappings cannot use."""
+    if sys.platform == "linux":
+        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+
+
 def _checked_graph(subject: Subject, fit: Fit, output: np.ndarray, any_length: bool) -> Graph:
     if fit.trace.random:
         raise Inexpressible("it draws random numbers")
@@ -77,9 +83,9 @@ def _checked_graph(subject: Subject, fit: Fit, output: np.ndarray, any_length: b
     graph, emitted = rolled.graph()
     if not graph.inputs:
         raise Inexpressible("it reads no input")
-    if sys.platform == "linux":  # glibc keeps the memory of the trace's tensors, which nothing else can use
-        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+    _release_memory()
     comparer = alike.Comparer(graph, list(emitted))
+    _release_memory()
     found = comparer.compare(_first(fit), emitted)
     if cause := found.fault(output):
         raise Inexpressible(f"as a graph, {cause}")

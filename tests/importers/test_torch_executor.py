@@ -12,7 +12,7 @@ import spikewatt
 from spikewatt import UserError
 from spikewatt.data.arrays import in_memory
 from spikewatt.importers.opening import ModelOptions, open_model
-from spikewatt.importers.tracing import cells
+from spikewatt.importers.tracing import cells, recorder
 from tests.helpers import Net, graded, half, hooked_count, on_both, on_grid, on_torch, rows, spikes, total
 
 X = spikes(4, 8, 10, rate=0.4)
@@ -332,3 +332,8 @@ def test_a_neuron_that_runs_twice_a_step_needs_its_layout_said():
 def test_a_layout_that_would_lose_a_hand_written_state_is_refused():
     with pytest.raises(UserError, match=r"would keep no state.*one step at a time"):
         spikewatt.profile(with_neurons(Own), X, layout="time-first")
+
+
+def test_spikes_past_single_precision_are_tallied_exactly():
+    counts = torch.tensor([[2.0**24, 1, 1, 1], [0, 1, 0, 1]])
+    assert recorder.spike_tally(counts)[:, 1].tolist() == [2**24 + 3, 2]

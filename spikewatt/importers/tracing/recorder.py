@@ -34,9 +34,9 @@ def _tensors(item: Any, found: list[Tensor]) -> list[Tensor]:
 def spike_tally(spikes: Tensor) -> np.ndarray:
     """Spikes for each place along the leading axes, where time may lie."""
     leading = spikes.shape[: 2 if spikes.ndim > 2 else 1].numel()
-    counts = spikes.reshape(leading, -1).sum(
-        1, dtype=torch.float32 if spikes.numel() < 2**22 else torch.float64
-    )
+    counts = spikes.reshape(leading, -1).sum(1, dtype=torch.float32)
+    if (counts >= 2**24).any():  # no longer exact; doubles take a copy of the whole tensor
+        counts = spikes.reshape(leading, -1).sum(1, dtype=torch.float64)
     return np.stack([np.zeros(leading, np.int64), counts.numpy().round().astype(np.int64)], axis=1)
 
 
