@@ -36,6 +36,11 @@ class Condition:
     def name(self) -> str:
         return self.corruption + f"-{self.severity:g}" * bool(self.level) + f"-{self.hold}" * (self.hold > 1)
 
+    @property
+    def columns(self) -> dict[str, str | float]:
+        """How the study's tables and the demo's requests name it."""
+        return {"corruption": self.corruption, "severity": self.severity, "hold": self.hold}
+
     def applied(self, seed: int, index: int, frames: Frames) -> Frames:
         """Each sample has a generator of its own, so nothing depends on order, batches or threads."""
         if not self.level:

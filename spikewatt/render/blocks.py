@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import re
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
@@ -45,6 +46,10 @@ Block = Heading | Table | Figure | str
 
 def several(count: int, thing: str) -> str:
     return f"{count:,} {thing}{'s' * (count != 1)}"
+
+
+def decimal(value: float | None, form: str = ".3g") -> str:
+    return "-" if value is None or math.isnan(value) else format(value, form)
 
 
 def sentences(facts: Iterable[str]) -> str:

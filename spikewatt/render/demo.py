@@ -84,9 +84,7 @@ def _options(contest: Contest) -> dict[str, Any]:
             None if samples.labels is None else int(samples.labels[x]) for x in samples.indices[:_LISTED]
         ],
         "pairs": [[model.path for model in pair] for pair in contest.pairs],
-        "conditions": [
-            {"corruption": x.corruption, "severity": x.severity, "hold": x.hold} for x in contest.conditions
-        ],
+        "conditions": [x.columns for x in contest.conditions],
     }
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from spikewatt.hwconfigs.units import show
 from spikewatt.models import tde
 from spikewatt.render import figures
-from spikewatt.render.blocks import Answer, Block, Figure, Heading, Table, sentences
+from spikewatt.render.blocks import Answer, Block, Figure, Heading, Table, decimal, sentences
 from spikewatt.studies.egomotion import scoring
 from spikewatt.studies.egomotion.tracking import TICK_S
 
@@ -21,10 +21,6 @@ _COLUMNS = {
     "normalised": "paper_not_causal_no_unit",
 }
 _POINTS = 3000  # in a plotted line
-
-
-def number(value: float | None, form: str = ".3g") -> str:
-    return "-" if value is None else format(value, form)
 
 
 def table(runs: Sequence[scoring.Run]) -> Any:
@@ -91,7 +87,7 @@ def _recording(found: Entry, facts: Entry) -> Iterator[Block]:
     scores = [x for x in found["scores"] if x["recording"] == facts["name"]]
     yield Heading(facts["name"])
     if scores:
-        ours, share = scores[0], number(scores[0]["relative_rmse"], ".1%")
+        ours, share = scores[0], decimal(scores[0]["relative_rmse"], ".1%")
         yield Answer(
             f"Calibrated from the camera alone, the RMSE is {ours['rmse_rad_s']:.3g} rad/s, "
             f"or {share} of the signal's RMS. "
@@ -113,7 +109,7 @@ def _recording(found: Entry, facts: Entry) -> Iterator[Block]:
         rows = [
             [
                 READOUTS[x["readout"]] + ", held out" * (x["part"] != "all"),
-                *(number(x[key]) for key in ("rmse_rad_s", "gain", "arre_rad", "heading_drift_rad")),
+                *(decimal(x[key]) for key in ("rmse_rad_s", "gain", "arre_rad", "heading_drift_rad")),
             ]
             for x in scores
         ]
@@ -142,7 +138,7 @@ def method(found: Entry) -> Iterator[Block]:
         gains = [x["best_gain"] for x in found["recordings"] if x["best_gain"] is not None]
         several = (
             f" The recordings' own best gains run from {min(gains, default=0):.3g} to "
-            f"{max(gains, default=0):.3g}, a spread of {number(frozen['spread'], '.0%')} of their mean."
+            f"{max(gains, default=0):.3g}, a spread of {decimal(frozen['spread'], '.0%')} of their mean."
         )
         yield (
             f"The frozen gain, {frozen['gain']:.3g} rad/s for each spike of activity, "

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from spikewatt.render import study_figures as drawn
-from spikewatt.render.blocks import Answer, Block, Figure, Heading, Table, sentences, several
+from spikewatt.render.blocks import Answer, Block, Figure, Heading, Table, decimal, sentences, several
 from spikewatt.render.figures import joules
 from spikewatt.studies.pair import statistics
 from spikewatt.studies.pair.findings import Findings
@@ -24,10 +24,6 @@ def _points(row: Row, key: str, signed: bool = True) -> str:
         format(100 * row[key + end] + 0.0, form).replace("-", "−") for end in ("", "_lo", "_hi")
     )
     return f"{value} [{low}, {high}]"
-
-
-def _number(value: float, form: str = ".3f") -> str:
-    return "-" if math.isnan(value) else format(value, form)
 
 
 def _title(row: Row) -> str:
@@ -107,7 +103,7 @@ class _Page:
             [
                 name,
                 _points(x, "accuracy", False),
-                _number(x.ece),
+                decimal(x.ece, ".3f"),
                 *(joules(x[f"{price}_j"]) for price in shown),
             ]
             for name, x in zip(self.names, (first, second), strict=True)
@@ -215,9 +211,9 @@ class _Page:
             [
                 _title(x),
                 x.model,
-                _number(x.confidence - x.accuracy, "+.3f"),
-                _number(x.ece),
-                _number(x.scaled_ece),
+                decimal(x.confidence - x.accuracy, "+.3f"),
+                decimal(x.ece, ".3f"),
+                decimal(x.scaled_ece, ".3f"),
                 f"{x.temperature:.3g}",
             ]
             for gap in (self.rows(kind)[-1] for kind in ("clean", *self.kinds))

@@ -88,7 +88,8 @@ def collect(
     pool: Workers,
     progress: profiling.Progress,
 ) -> Results:
-    done = [member for member in members if folders.status(out / member.name)[0] == "done"]
+    states = ((member, *folders.status(out / member.name)) for member in members)
+    done = [(member, kept) for member, word, kept in states if word == "done"]
     if not done:
         raise UserError(
             f"{out} holds no trained model. Start with: spikewatt bank train --preset reduced TR01"
@@ -97,11 +98,8 @@ def collect(
     probes, refusals = dict[tuple[str, str], Probe](), dict[str, str]()
     digest = images.digest()
     with progress("bank", len(done)) as advance:
-        for member in done:
-            kept, own = (
-                folders.status(out / member.name)[1],
-                folders.started_with(out / member.name) or {},
-            )
+        for member, kept in done:
+            own = folders.started_with(out / member.name) or {}
             if own.get("data") != digest:
                 raise UserError(
                     f"{member.name} was trained on other images than {images.name}. Give those as --data."

@@ -21,10 +21,6 @@ class Findings:
     tables: dict[str, pd.DataFrame]
 
 
-def _keys(condition: Condition) -> Row:
-    return {"corruption": condition.corruption, "severity": condition.severity, "hold": condition.hold}
-
-
 def _bounded(name: str, value: float, ends: Any) -> Row:
     return {name: value, f"{name}_lo": ends[0], f"{name}_hi": ends[1]}
 
@@ -65,7 +61,7 @@ class _Analysis:
     def places(self) -> Iterator[tuple[tuple[int, int, int], Row]]:
         for at in np.ndindex(self.right.shape[:3]):
             names = {"model": self.contest.names[at[1]], "seed": self.seeds[at[2]]}
-            yield (at[0], at[1], at[2]), _keys(self.contest.conditions[at[0]]) | names
+            yield (at[0], at[1], at[2]), self.contest.conditions[at[0]].columns | names
 
     def samples(self) -> pd.DataFrame:
         own = {
@@ -118,7 +114,9 @@ class _Analysis:
             for pair, seed in enumerate(self.seeds):
                 first, second = (int((gap[at, pair] == sign).sum()) for sign in (1, -1))
                 row = (
-                    _keys(condition) | {"seed": seed} | _bounded("gap", gap[at, pair].mean(), alone[at, pair])
+                    condition.columns
+                    | {"seed": seed}
+                    | _bounded("gap", gap[at, pair].mean(), alone[at, pair])
                 )
                 each.append(
                     row
@@ -130,7 +128,7 @@ class _Analysis:
                 )
             by_t = statistics.t_interval(gap[at].mean(axis=1)) if len(self.seeds) > 1 else (np.nan, np.nan)
             over.append(
-                _keys(condition)
+                condition.columns
                 | _bounded("gap", gap[at].mean(), together[at])
                 | {"t_lo": by_t[0], "t_hi": by_t[1]}
             )
@@ -146,7 +144,7 @@ class _Analysis:
             )
             own = zip(self.contest.names, change, statistics.intervals(change, statistics.DRAWS), strict=True)
             rows += [
-                _keys(held) | {"model": name} | _bounded("change", x.mean(), ends) for name, x, ends in own
+                held.columns | {"model": name} | _bounded("change", x.mean(), ends) for name, x, ends in own
             ]
         return pd.DataFrame(rows)
 
@@ -154,7 +152,7 @@ class _Analysis:
         """Bins of confidence, with the seeds pooled."""
         rows = []
         for at, member in np.ndindex(self.right.shape[:2]):
-            keys = _keys(self.contest.conditions[at]) | {"model": self.contest.names[member]}
+            keys = self.contest.conditions[at].columns | {"model": self.contest.names[member]}
             for scaled, sure in ((False, self.sure[at, member]), (True, self.scaled[at, member])):
                 if np.isnan(sure).any():
                     continue
