@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from spikewatt.errors import UserError
+from spikewatt.stopping import clearing
 
 
 def require(path: Path, way_out: str) -> None:
@@ -30,14 +31,18 @@ def atomic(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
     old = draft.with_name(f"{draft.name}.old")
-    try:
+
+    def clear() -> None:
+        if old.exists() and not path.exists():  # stopped between the two renames
+            os.replace(old, path)
+        shutil.rmtree(old, ignore_errors=True)
+        shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
+
+    with clearing(clear):
         yield draft
         if draft.is_dir() and path.is_dir():
             os.replace(path, old)
         os.replace(draft, path)
-        shutil.rmtree(old, ignore_errors=True)
-    finally:
-        shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
 
 
 def write(path: Path, content: str | bytes) -> None:

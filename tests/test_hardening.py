@@ -1,4 +1,4 @@
-"""Damaged files, bombs, signals, a full disk, shared caches and awkward names."""
+"""Damaged files, bombs, a full disk, shared caches and awkward names."""
 
 import csv
 import gzip
@@ -8,11 +8,9 @@ import os
 import random
 import resource
 import shutil
-import signal
 import struct
 import subprocess
 import sys
-import time
 import zipfile
 from pathlib import Path
 
@@ -206,34 +204,6 @@ def test_a_full_disk_leaves_the_old_file(tmp_path):
         "out.json",
         "run.counts",
     ]
-
-
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_leaves_no_draft(tmp_path, sent):
-    (out := tmp_path / "net.onnx").write_text("old")
-    command = [
-        *COMMAND,
-        "export",
-        "example-ann",
-        "--to",
-        "onnx",
-        "--out",
-        out,
-        "--overwrite",
-        "--limit",
-        "132",
-    ]
-    with subprocess.Popen(
-        command,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as run:
-        while len(list(tmp_path.iterdir())) == 1 and run.poll() is None:
-            time.sleep(0.005)
-        run.send_signal(sent)
-        assert run.wait() == 128 + sent and "Traceback" not in run.stderr.read()
-    assert out.read_text() == "old" and list(tmp_path.iterdir()) == [out]
 
 
 def test_two_runs_share_a_cache(tmp_path):

@@ -1,88 +1,14 @@
 """The commands. Each parses its options, calls one library function and prints."""
 
-import atexit
-import gc
-import logging
-import os
-import signal
-import sys
-import warnings
-
-import typer
-
-from spikewatt.cli import bank, egomotion, export, hw, measure, profile, study, train
-from spikewatt.errors import UserError, brief
-
-_ABOUT = "What a spiking network will cost on neuromorphic hardware."
-_SETTINGS = {"help_option_names": ["-h", "--help"]}
+from spikewatt import stopping
 
 
-def _app(about: str, **commands: object) -> typer.Typer:
-    app = typer.Typer(
-        help=about,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        rich_markup_mode="rich",
-        context_settings=_SETTINGS,
-    )
-    for name, command in commands.items():
-        app.command(name.replace("_", "-"), context_settings=_SETTINGS)(command)  # type: ignore[type-var]
-    return app
+def main(name: str = "spikewatt") -> None:
+    stopping.on_signals()  # before the imports, which take long enough to be interrupted
+    from spikewatt.cli import app
 
-
-def _run(app: typer.Typer, name: str) -> None:
-    arguments = sys.argv[1:] or ["--help"]
-    debug = "--debug" in arguments
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and ours need the cores
-    gc.set_threshold(100_000)  # loading torch makes a million objects, and no garbage
-    atexit.register(gc.freeze)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that drafts and child processes are cleared
-    if not debug:
-        warnings.simplefilter("ignore")
-        logging.disable(logging.WARNING)
-        os.environ.setdefault("LOGURU_LEVEL", "ERROR")  # SpikingJelly's notes on GPU libraries
-    if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(errors="replace")
-    try:
-        sys.exit(app(arguments, prog_name=name, standalone_mode=False))
-    except (typer.Abort, KeyboardInterrupt):
-        sys.exit(130)
-    except Exception as error:
-        if debug:
-            raise
-        status, message = (
-            1,
-            f"{type(error).__name__}: {brief(error)}. This is a fault; --debug shows the traceback.",
-        )
-        if isinstance(error, UserError):
-            message = str(error)
-        elif hasattr(error, "format_message"):
-            status, message = 2, f"{error.format_message().rstrip('.')}. See {name} --help."
-        elif isinstance(error, MemoryError):
-            message = "Out of memory. Use fewer --threads, or shorter samples."
-        elif isinstance(error, OSError):
-            message = f"{error.filename or 'A file'}: {error.strerror or brief(error)}. Check path and disk."
-        print("error:", *message.split(), file=sys.stderr)
-        sys.exit(status)
-
-
-def main() -> None:
-    app = _app(
-        _ABOUT,
-        profile=profile.command,
-        export=export.command,
-        hw=hw.command,
-        train=train.command,
-        study=study.command,
-        serve=study.serve,
-        egomotion=egomotion.command,
-        measure=measure.command,
-        setup_lava=export.setup_lava,
-    )
-    about = "Train and compare the COBA and PING networks."
-    app.add_typer(_app(about, list=bank.listing, train=bank.train, report=bank.report), name="bank")
-    _run(app, "spikewatt")
+    app.run(name)
 
 
 def profile_main() -> None:
-    _run(_app(_ABOUT, profile=profile.command), "profile")
+    main("profile")

@@ -4,6 +4,8 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator
 
+from spikewatt.stopping import clearing
+
 
 def note(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
@@ -19,6 +21,8 @@ def bar(name: str, total: int) -> Iterator[Callable[[int], None]]:
     from rich.progress import MofNCompleteColumn, Progress
 
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as shown:
+    shown = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4)
+    with clearing(shown.stop):  # it hides the cursor
+        shown.start()
         task = shown.add_task(escape(name), total=total)
         yield lambda count: shown.advance(task, count)

@@ -1,10 +1,7 @@
 """Graph → a folder that runs in Lava. Lava needs Python 3.10, so it runs in a process of its own."""
 
-import contextlib
 import itertools
-import os
-import signal
-import subprocess
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -19,6 +16,7 @@ from spikewatt.deploy.target import NotRun, Outcome, Settings, spiking, step_by_
 from spikewatt.errors import UserError
 from spikewatt.graph.network import Graph
 from spikewatt.graph.rows import layers
+from spikewatt.stopping import clearing
 
 FILES = Path(__file__).parent / "lava_files"
 _AT_ONCE = 32  # samples in one run of Lava
@@ -83,19 +81,7 @@ class Lava:
             folder / "out.npz",
             "--spikes",
         ]
-        with (
-            (folder / "log").open("w+") as log,
-            subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True) as lava,
-        ):
-            try:
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    lava.wait(seconds)
-            finally:
-                status = lava.poll()
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(lava.pid, signal.SIGKILL)
-            log.seek(0)
-            last = (log.read().strip().splitlines() or ["no message"])[-1][:200]
+        status, last = lava_setup.call(command, seconds)
         if status != 0:
             what = f"did not finish in {seconds:,.0f} s" if status is None else "failed"
             raise UserError(f"Lava {what} ({last}). Check that {python} has {lava_setup.REQUIREMENT}.")
@@ -114,7 +100,7 @@ class Lava:
         x = np.zeros((len(samples), max(map(len, samples)), *samples[0].shape[1:]), np.float32)
         for padded, sample in zip(x, samples, strict=True):
             padded[: len(sample)] = sample
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, clearing(lambda: shutil.rmtree(folder, True)):
             np.savez(Path(folder, "in.npz"), x=x)
             self._call(python, path, Path(folder), len(x) * (x.shape[1] + self._code.depth + 20))
             with np.load(Path(folder, "out.npz")) as found:

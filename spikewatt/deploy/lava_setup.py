@@ -2,12 +2,17 @@
 
 import os
 import shutil
+import signal
 import subprocess
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from platformdirs import user_data_path
 
 from spikewatt.errors import UserError
+from spikewatt.stopping import clearing
 
 REQUIREMENT = "lava-nc==0.10.0"
 
@@ -26,6 +31,24 @@ def interpreter() -> Path | None:
     return _default() / "bin/python" if (_default() / "ready").exists() else None
 
 
+def call(command: Sequence[object], seconds: float | None = None, **variables: str) -> tuple[int | None, str]:
+    """Its status, or None once the time is up, and its last line. None of its processes outlives the call."""
+
+    def kill() -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+
+    words, environment, status = list(map(str, command)), os.environ | variables, None
+    with (
+        tempfile.TemporaryFile("w+", errors="replace") as log,
+        subprocess.Popen(words, stdout=log, stderr=log, env=environment, start_new_session=True) as child,
+    ):
+        with clearing(kill), suppress(subprocess.TimeoutExpired):
+            status = child.wait(seconds)
+        log.seek(0)
+        return status, (log.read().strip().splitlines() or ["no message"])[-1][:200]
+
+
 def install(folder: Path | None = None) -> Path:
     """Returns the interpreter. An environment that is there already is kept."""
     folder = (folder or _default()).absolute()
@@ -41,17 +64,13 @@ def install(folder: Path | None = None) -> Path:
     ]
     for command in ways:
         if not python.exists() and shutil.which(str(command[0])):
-            subprocess.run(
-                list(map(str, command)), capture_output=True, env=os.environ | {"PYENV_VERSION": "3.10"}
-            )
+            call(command, PYENV_VERSION="3.10")
     if not python.exists():
         raise UserError(
             "Lava needs Python 3.10. Install python3.10, uv, micromamba or conda, and run this again."
         )
-    done = subprocess.run([python, "-m", "pip", "install", REQUIREMENT], capture_output=True, text=True)
-    if done.returncode:
-        raise UserError(
-            f"pip could not install {REQUIREMENT} ({done.stderr.strip().splitlines()[-1]}). Try again."
-        )
+    status, last = call([python, "-m", "pip", "install", "-q", "--disable-pip-version-check", REQUIREMENT])
+    if status:
+        raise UserError(f"pip could not install {REQUIREMENT} ({last}). Try again.")
     (folder / "ready").touch()
     return python
