@@ -35,11 +35,11 @@ TURNS = [
         )
     ),
 ]
-TEXTURES = ("medium", "sparse", "dense")
+TEXTURES = sorted(drives.TEXTURES, key=lambda name: name != "medium")
 
 
 def clip(title, rate, seconds, texture, speed=0.0):
-    """The seed is not the one that the method was developed on."""
+    """The seed is none of those that the method was fitted on."""
     return job.run(
         job.simulated(drives.Drive(rate, seconds, texture, speed, seed=1), f"{title}/{texture}"), "full", []
     )
@@ -69,7 +69,7 @@ def main():
     )
     print("true maximum, which hands it the answer on a steady turn.")
     for key, title, form in (
-        ("relative_rmse", "RMSE, as a share of the signal's RMS", ".0%"),
+        ("relative_rmse", "RMSE, as a share of the signal's RMS", ".1%"),
         ("gain", "Gain", ".2f"),
     ):
         print(f"\n## {title}\n\n| Turn | Ours | The paper's | Frozen gain |\n|:--|--:|--:|--:|")

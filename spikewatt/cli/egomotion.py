@@ -68,11 +68,11 @@ def command(
     from spikewatt.data import drives
     from spikewatt.hwconfigs import catalog
     from spikewatt.render import blocks, egomotion_page, html
-    from spikewatt.studies.egomotion import job, tracking
+    from spikewatt.studies.egomotion import job, readings
 
     def source(path: Path, lens: str, distortion: o.Text, known: o.Text, bias: o.Real) -> job.Source:
         fx, fy, cx, cy = _numbers("--intrinsics", lens, "FX,FY,CX,CY")
-        camera = tracking.Camera(
+        camera = readings.Camera(
             fx, fy, cx, cy, _numbers("--fisheye", distortion, "K1,K2,K3,K4") if distortion else ()
         )
         return job.opened(path, camera, options.get("sensor"), known, bias or 0.0)

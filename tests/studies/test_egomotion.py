@@ -11,7 +11,7 @@ from spikewatt.data import drives, motion, streams
 from spikewatt.data.recording import Recording, joined
 from spikewatt.data.recordings import File
 from spikewatt.studies.egomotion import job, scoring
-from spikewatt.studies.egomotion.tracking import Camera
+from spikewatt.studies.egomotion.readings import Camera
 from tests.browser import sound_page
 
 LENS = "--intrinsics", "150,150,49.5,9.5"
@@ -117,6 +117,23 @@ def test_the_gain_does_not_follow_the_texture(texture):
     )
     ours = job.findings([run])["scores"][0]
     assert ours["relative_rmse"] < 0.15 and ours["gain"] == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize("texture", ["medium", "dense"])
+def test_a_slow_reversal_is_followed(texture):
+    drive = drives.Drive(lambda t: 0.1 * np.sin(np.pi * t), 3.5, texture, seed=4)
+    assert job.findings([job.run(job.simulated(drive), "full", [])])["scores"][0]["relative_rmse"] < 0.15
+
+
+def test_a_sudden_start_and_a_sudden_change(yaw):
+    found = yaw(stripes(lambda t: np.interp(t, [0, 0.6, 1.6, 2.6], [0, 0.002, 0.202, -0.498]), 2.6))
+    assert found.query("1 < t_s < 1.6").yaw_rad_s.to_numpy() == pytest.approx(0.2, rel=0.1)
+    assert found.query("t_s > 2").yaw_rad_s.to_numpy() == pytest.approx(-0.7, rel=0.1)
+
+
+def test_the_real_roll_is_next_to_no_yaw(cli, shared, tmp_path):
+    cli("egomotion", shared / "rotation/IMU_rotDisk.npz", *PAN, "--out", tmp_path / "yaw.csv")
+    assert abs(pd.read_csv(tmp_path / "yaw.csv").yaw_rad_s.mean()) < 0.02
 
 
 def test_the_real_pan_with_nothing_fitted(cli, shared, tmp_path):

@@ -15,7 +15,8 @@ from spikewatt.engine.kernels.structs import compiled
 from spikewatt.engine.simulator import Simulator
 from spikewatt.models import tde
 from spikewatt.studies.egomotion.bursts import Reader
-from spikewatt.studies.egomotion.tracking import TICK_S, Camera, Tracker
+from spikewatt.studies.egomotion.readings import Camera, Quarters
+from spikewatt.studies.egomotion.tracking import TICK_S, Tracker
 
 ACTIVITY_TAU_S = 0.1  # of the paper's leaky integral, which it does not give
 _TICK_US = round(TICK_S * 1e6)
@@ -72,7 +73,8 @@ def estimate(
 ) -> Estimate:
     """`done` is told of each block."""
     simulator, reader, ticks = Simulator(layout.graph()), Reader(layout), _ticks(stream)
-    tracker, counts = Tracker(layout, camera, reader.latency_s), Counts(simulator.layers, blocks(stream))
+    quarters, tracker = Quarters(layout, camera, reader.latency_s), Tracker(camera.fx, not layout.full)
+    counts = Counts(simulator.layers, blocks(stream))
     yaw, activity, level = np.zeros(len(ticks)), np.zeros(len(ticks)), np.zeros(1)
     leak, direction, kept = math.exp(-tde.STEP_US / 1e6 / ACTIVITY_TAU_S), layout.direction.astype(np.int8), 0
     advance = simulator.streaming()
@@ -81,7 +83,9 @@ def estimate(
         own = range(block * _BLOCK, block * _BLOCK + len(given) // _TICK)
         bursts = reader.read(spikes, own.start * _TICK)
         parts = np.split(bursts, np.searchsorted(bursts["known"], np.array(own[1:]) * _TICK))
-        yaw[own] = [tracker.rate(part, (tick + 1) * TICK_S) for tick, part in zip(own, parts, strict=True)]
+        for tick, part in zip(own, parts, strict=True):
+            now = (tick + 1) * TICK_S
+            yaw[tick] = tracker.rate(quarters.readings(part, now), quarters.net(part), now)
         steps, level = signal.lfilter(
             [1], [1, -leak], _net_spikes(spikes.starts, spikes.cells, direction), zi=level
         )

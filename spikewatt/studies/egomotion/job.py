@@ -15,7 +15,8 @@ from spikewatt.profilers import report
 from spikewatt.profilers.pricing import ChipOptions
 from spikewatt.studies import profiling
 from spikewatt.studies.egomotion import estimating, scoring
-from spikewatt.studies.egomotion.tracking import TICK_S, Camera
+from spikewatt.studies.egomotion.readings import Camera
+from spikewatt.studies.egomotion.tracking import TICK_S
 
 
 @dataclass(frozen=True)

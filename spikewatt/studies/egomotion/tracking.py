@@ -1,192 +1,140 @@
-"""From delays to rad/s, by the camera's intrinsics alone. docs/egomotion.md has the reasons."""
+"""A Kalman filter from readings to the present yaw rate. docs/egomotion.md has the reasons.
+
+Its constants were fitted to simulated turns, starts and stops.
+"""
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from spikewatt.errors import UserError
-from spikewatt.models.tde import GAP, Layout
-from spikewatt.studies.egomotion.bursts import BURST, STEP_S
+from spikewatt.studies.egomotion.readings import Reading
 
 TICK_S = 0.01
-_LEAST, _SIGMAS, _WINDOW_S = (
-    6,
-    2.2,
-    0.25,
-)  # a reading takes so many more bursts one way than the other, so recent
-_JERK, _SLOW, _FLOOR = (
-    1.5,
-    0.05,
-    0.04,
-)  # the filter's noises: in units of the recent rate plus _SLOW; of a reading
-_OTHER, _OTHER_DRIFT = (
-    0.12,
-    0.004,
-)  # flow from other motions than yaw: its spread in rad/s, and variance per second
-_YOUNG, _YOUNG_DELAYS, _PAUSE_S, _LONG_S, _START_S = 4.0, 0.5, 0.5, 0.3, 0.12
-_GATE, _PATIENCE_S, _BLIND_PIXELS = 4, 0.2, 5
+_PAST = 70  # ticks of the rate that are kept: the longest delay, and the longest wait for a reading
+_AGES = np.arange(_PAST) * TICK_S
+_EDGES = np.append(0, _AGES + TICK_S / 2)
+
+# The state: flow from other motions than yaw, the logarithm of a tick's bursts for each rad/s, the rate's
+# two derivatives, and then the rate from now backwards.
+_OTHERS, _YIELD, _CURVE, _SLOPE, _RATE = slice(0, 3), 3, 4, 5, 6
+_YAW, _SIZE = slice(_CURVE, None), _RATE + _PAST
+
+_SETTLING = 1.3  # 1/s. The rate's model is critically damped, so that it prefers no frequency.
+_CURVE_NOISE, _SLOPE_NOISE = 70.0, 0.08  # variances per second, in units of the recent rate plus _SLOW
+_SLOW, _RECENT_S = 0.005, 0.8
+_OTHER, _OTHER_DRIFT = 0.12, 0.004  # its spread in rad/s, and variance per second
+_YIELD_DRIFT = 0.008  # variance for each pixel that the image moves
+_FLOOR, _YOUNG, _LONG_S = 0.01, 1.2, 0.44  # a reading's errors; see `_variance`
+_GATE, _JOLT = 5, 7.0  # a surprise of so many deviations opens the slope by so many times itself, in 1/s
+_PAUSE_S, _PATIENCE_S, _BLIND_PIXELS, _BLIND_S = 0.5, 0.35, 4, 2.0
 
 
-@dataclass(frozen=True)
-class Camera:
-    fx: float
-    fy: float
-    cx: float
-    cy: float
-    fisheye: tuple[float, ...] = ()  # k1 to k4 of the equidistant model; a pinhole has none
-
-    def __post_init__(self) -> None:
-        if not (
-            self.fx >= 10
-            and self.fy >= 10
-            and np.isfinite([self.fx, self.fy, self.cx, self.cy, *self.fisheye]).all()
-        ):
-            raise UserError("The focal lengths in --intrinsics are in pixels, from 10 up. Give FX,FY,CX,CY.")
-
-    def angles(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each pixel's azimuth, and the tangent of its angle below the horizon."""
-        across, down, ahead = (x - self.cx) / self.fx, (y - self.cy) / self.fy, 1.0
-        if self.fisheye:
-            angles = np.linspace(0, math.pi / 2, 4096)
-            radii = np.maximum.accumulate(angles * np.polyval([*self.fisheye[::-1], 1], angles**2))
-            radius = np.maximum(np.hypot(across, down), 1e-9)
-            off_axis = np.interp(radius, radii, angles)
-            across, down, ahead = (
-                across * np.sin(off_axis) / radius,
-                down * np.sin(off_axis) / radius,
-                np.cos(off_axis),
-            )
-        return np.arctan2(across, ahead), down / np.maximum(np.hypot(across, ahead), 1e-9)
-
-
-class _Reading(NamedTuple):
-    seconds: float  # the middle of the delays
-    rate: float
-    variance: float
-    expansion: float  # what forward motion, and roll, add to it for each unit of theirs
-    roll: float
-    lower: bool
-
-
-def _consensus(rates: np.ndarray, bursts: np.ndarray, alone: bool) -> tuple[float, float, np.ndarray] | None:
-    """The rate that the bursts agree on, its relative error, and those that take part.
-
-    Each must be borne out by the unit upstream, unless units stand `alone`.
-    """
-    delay = bursts["delay"]
-    apart, age = np.abs(delay - bursts["upstream_delay"]), bursts["upstream_age"]
-    if alone:  # a unit that faces the other way fires too, from one edge to the next, but more slowly
-        sure = rates[delay <= np.median(delay)]
-    else:
-        sure = rates[(apart < 0.3 * delay) & (np.abs(age - delay / 2) < 0.3 * delay)]
-    net = np.sign(sure).sum()
-    if abs(net) < max(_LEAST, _SIGMAS * math.sqrt(len(sure))):
-        return None
-    sure = sure[np.argsort(np.abs(sure))] * np.sign(net)
-    rate = np.sign(net) * abs(
-        sure[np.argmax(np.cumsum(np.sign(sure)) >= abs(net) / 2)]
-    )  # noise cancels in this median
-    for _ in range(3):  # that test favours long delays, so it only starts a mean with even limits
-        ratio = rate / rates
-        expected = delay / ratio
-        kept = (np.abs(ratio - 1) < 0.7) & ((apart < 0.6 * expected) & (age < expected) | alone)
-        if np.count_nonzero(kept) < _LEAST:
-            return None
-        rate /= (ratio := ratio[kept]).mean()
-    return float(rate), float(ratio.std()) / math.sqrt(len(ratio)), kept
+def _transition() -> np.ndarray:
+    ahead = np.eye(_SIZE)
+    ahead[_RATE + 1 :] = np.eye(_SIZE)[_RATE:-1]
+    ahead[_CURVE, _CURVE : _RATE + 1] -= TICK_S * np.array([3 * _SETTLING, 3 * _SETTLING**2, _SETTLING**3])
+    ahead[_SLOPE, _CURVE] = ahead[_RATE, _SLOPE] = TICK_S
+    ahead[_RATE, _CURVE] = TICK_S**2 / 2
+    return ahead
 
 
 class Tracker:
-    """A Kalman filter over readings from the image's four quarters.
+    def __init__(self, focal: float, few: bool) -> None:
+        """With `few` units, readings are far apart, and a wait for one says little."""
+        self._wait_s = 0.5 if few else 0.1
+        self._pixels, self._ahead = focal * TICK_S, _transition()  # pixels in a tick, for each rad/s
+        self._state, self._spread = np.zeros(_SIZE), np.zeros((_SIZE, _SIZE))
+        self._spread[_OTHERS, _OTHERS] = _OTHER**2 * np.eye(3)
+        self._live = self._counting = False
+        self._seen = self._read = 0.0  # when a reading last fitted, and last came
+        self._last = self._recent = 0.0  # that reading's rate, and the largest of late
+        self._moved = self._blind = 0.0  # pixels since this turn's first reading, and since one fitted
+        self._net = self._mean_net = self._scatter = 0.0
 
-    Its state is the yaw rate and its slope, the expansion of the upper and the lower half, and roll.
-    """
+    def _start(self, now: float) -> None:
+        """From rest, and the nearer to it the longer that nothing was seen."""
+        deviation = 0.065 + 0.006 / min(now - self._seen, 1)
+        self._state[_YAW] = self._spread[_YAW] = self._spread[:, _YAW] = 0
+        shapes = deviation * np.array([[0, 0, *np.ones(_PAST)], [0, 4.5, *-4.5 * _AGES], [6, 0, *0 * _AGES]])
+        self._spread[_YAW, _YAW] = shapes.T @ shapes
+        self._live, self._counting, self._seen = True, False, now
+        self._recent = self._moved = self._blind = 0.0
 
-    def __init__(self, layout: Layout, camera: Camera, latency_s: float) -> None:
-        (left, _), (right, _), (azimuth, drop) = (
-            camera.angles(layout.x + x, layout.y) for x in (0, GAP, GAP / 2)
-        )
-        self._turn = (layout.direction * (left - right)).astype(
-            np.float32
-        )  # the camera's, between a unit's events
-        self._others = np.stack([np.sin(2 * azimuth) / 2, drop * np.cos(azimuth)], axis=1)
-        self._quarter = ((azimuth > 0) + 2 * (drop > 0)).astype(np.uint8)
-        self._waiting, self._focal, self._latency_s = [np.zeros(0, BURST)] * 4, camera.fx, latency_s
-        self._last, self._began, self._started = _Reading(0, 0, 0, 0, 0, False), 0.0, 0.0
-        self._alone = not layout.full
-        self._state, self._spread = np.zeros(5), np.diag([0, 0, *[_OTHER**2] * 3])
-        self._live, self._seconds, self._seen, self._recent, self._blind = False, 0.0, 0.0, 0.0, 0.0
+    def _predict(self, now: float) -> None:
+        self._state, self._spread = self._ahead @ self._state, self._ahead @ self._spread @ self._ahead.T
+        pixels, scale = abs(self._state[_RATE]) * self._pixels, (self._recent + _SLOW) ** 2
+        noise = TICK_S * np.array([*[_OTHER_DRIFT] * 3, 0, _CURVE_NOISE * scale, _SLOPE_NOISE * scale])
+        noise[_YIELD] = _YIELD_DRIFT * pixels
+        self._spread[range(_RATE), range(_RATE)] += noise
+        least = (
+            0.15 * abs(self._last) * self._pixels * (now - self._read < self._wait_s / 3)
+        )  # while the filter lags
+        self._moved, self._blind = self._moved + max(pixels, least), self._blind + pixels
+        self._recent *= math.exp(-TICK_S / _RECENT_S)
 
-    def _read(self, quarter: int, new: np.ndarray, now: float) -> _Reading | None:
-        bursts = (
-            np.concatenate([self._waiting[quarter], new], dtype=BURST) if len(self._waiting[quarter]) else new
-        )
-        self._waiting[quarter] = bursts = bursts[
-            np.searchsorted(bursts["known"], (now - _WINDOW_S) / STEP_S) :
-        ]
-        if not (found := _consensus(self._turn[bursts["unit"]] / bursts["delay"], bursts, self._alone)):
-            return None
-        (rate, error, kept), self._waiting[quarter] = found, bursts[:0]
-        seconds = (bursts["known"] * STEP_S - bursts["delay"] / 2)[kept].mean() - self._latency_s
-        expansion, roll = self._others[bursts["unit"][kept]].mean(axis=0)
-        return _Reading(seconds, rate, rate**2 * (4 * error**2 + _FLOOR**2), expansion, roll, quarter > 1)
+    def _correct(self, seen: np.ndarray, surprise: float, variance: float) -> bool:
+        """Whether the surprise fitted. One that does not counts for no more than one at the gate."""
+        shared = self._spread @ seen
+        variance += seen @ shared
+        gain = shared / max(variance, (surprise / _GATE) ** 2)
+        self._state += gain * surprise
+        self._spread -= np.outer(gain, shared)
+        return bool(surprise**2 <= _GATE**2 * variance)
 
-    def _doubt(self, reading: _Reading, now: float) -> float:
-        """Readings run fast where long delays are missing: as a turn begins, and near the longest."""
-        if reading.rate * self._last.rate <= 0 or reading.seconds - self._last.seconds > _PAUSE_S:
-            self._began = now
-        self._last, delay = reading, GAP / self._focal / abs(reading.rate)
-        young = _YOUNG * math.exp(-(now - self._began) / delay / _YOUNG_DELAYS)
-        return (reading.rate * (young + (delay / _LONG_S) ** 8)) ** 2
+    def _take_reading(self, reading: Reading, now: float) -> None:
+        if not self._live:
+            self._start(now)
+        if reading.rate * self._last <= 0 or now - self._read > _PAUSE_S:
+            self._moved = 0.0
+        self._last, self._read, young = reading.rate, now, math.exp(-self._moved)
+        seen, age = np.zeros(_SIZE), now - reading.end
+        weights = np.diff(_EDGES.clip(min(age, _AGES[-1]), age + reading.delay))
+        seen[_OTHERS], seen[_RATE:] = reading.others, weights / weights.sum()
+        surprise = reading.rate - float(seen @ self._state)
+        if self._correct(seen, surprise, _variance(reading, young)):
+            self._seen, self._blind = now, 0.0
+        else:
+            self._spread[_SLOPE, _SLOPE] += (_JOLT * surprise) ** 2
+            self._live = now - self._seen <= _PATIENCE_S
+        self._recent = max(self._recent, abs(self._state[_RATE]), abs(reading.rate) * (1 - young) / 2)
 
-    def _update(self, reading: _Reading, now: float) -> None:
-        x, p = self._state, self._spread
-        self._started = self._started if self._live else now
-        if (
-            now - self._started < _START_S
-        ):  # the first readings fall as the long delays arrive, which is no slope
-            self._recent = 0.0
-            x[:2] = p[:2] = p[:, :2] = 0
-            p[0, 0], p[1, 1] = 1 + 4 * reading.rate**2, 4 * (abs(reading.rate) + _SLOW) ** 2
-            self._live, self._seconds, self._seen = True, reading.seconds, now
-        step, ahead = max(reading.seconds - self._seconds, 0), np.eye(5)
-        ahead[0, 1], self._seconds = step, self._seconds + step
-        x, p = ahead @ x, ahead @ p @ ahead.T + np.diag([0, 0, *[_OTHER_DRIFT * step] * 3])
-        p[:2, :2] += (
-            _JERK * (self._recent + _SLOW) ** 2 * np.array([[step**3 / 3, step**2 / 2], [step**2 / 2, step]])
-        )
-        halves = reading.expansion * (not reading.lower), reading.expansion * reading.lower
-        seen = np.array([1, reading.seconds - self._seconds, *halves, reading.roll])
-        variance, surprise = (
-            seen @ p @ seen + reading.variance + self._doubt(reading, now),
-            reading.rate - seen @ x,
-        )
-        if surprise**2 <= _GATE**2 * variance:
-            gain = p @ seen / variance
-            x, p = x + gain * surprise, p - np.outer(gain, gain) * variance
-            self._recent, self._seen, self._blind = (
-                max(self._recent * math.exp(-step / 2), abs(x[0])),
-                now,
-                0.0,
-            )
-        elif now - self._seen > _PATIENCE_S:
-            self._live = False
-        self._state, self._spread = x, p
+    def _take_count(self, net: float) -> None:
+        """Bursts come in proportion to the rate, and with no delay. The readings calibrate that proportion.
 
-    def rate(self, bursts: np.ndarray, now: float) -> float:
-        """The yaw rate `now`, given a tick's bursts. It is 0 once the image should have moved and has not."""
-        quarters = self._quarter[bursts["unit"]]
-        readings = (
-            self._read(own, bursts.compress(quarters == own), now)
-            for own in np.flatnonzero(np.bincount(quarters)).tolist()
-        )
-        for reading in sorted(filter(None, readings)):
-            self._update(reading, now)
-        rate = float(self._state[0] + self._state[1] * (now - self._seconds))
-        self._blind += abs(rate) * TICK_S * self._focal
-        if (self._blind > _BLIND_PIXELS and now - self._seen > 0.1) or now - self._seen > 1:
-            self._live, self._state[:2] = False, 0
-            return 0.0
-        return rate
+        It holds once a turn is under way, and while it is fast enough for the units' traces.
+        """
+        x, way = self._state, math.copysign(1, self._last)
+        reach = way * x[_RATE:][_AGES < _LONG_S].sum() * self._pixels
+        if self._moved < 1 or reach < 2 or way * x[_RATE] <= 0:
+            return
+        if not self._counting:
+            self._counting, self._spread[_YIELD], self._spread[:, _YIELD] = True, 0, 0
+            x[_YIELD] = math.log(max(way * self._mean_net, 1) / (abs(x[_RATE]) + _SLOW))
+            self._spread[_YIELD, _YIELD] = 1
+        seen, each = np.zeros(_SIZE), math.exp(x[_YIELD])
+        seen[_RATE], seen[_YIELD] = each, each * x[_RATE]
+        self._correct(seen, net - each * x[_RATE], 3 * self._scatter + 1.5)
+
+    def rate(self, readings: list[Reading], net: int | None, now: float) -> float:
+        """The yaw rate at the end of a tick, `now` s into the recording.
+
+        It is 0 once the image should have moved and has not.
+        """
+        if self._live:
+            self._predict(now)
+        for reading in readings:
+            self._take_reading(reading, now)
+        if net is not None:
+            self._mean_net += 0.2 * (net - self._mean_net)
+            self._scatter, self._net = self._scatter + 0.1 * ((net - self._net) ** 2 / 2 - self._scatter), net
+            if self._live:
+                self._take_count(net)
+        if (self._blind > _BLIND_PIXELS and now - self._seen > self._wait_s) or now - self._seen > _BLIND_S:
+            self._live, self._state[_RATE] = False, 0
+        return float(self._state[_RATE])
+
+
+def _variance(reading: Reading, young: float) -> float:
+    """Readings run fast where long delays are missing: while a turn is young, and near the longest."""
+    missing = _YOUNG * young + (reading.delay / _LONG_S) ** 8
+    return reading.rate**2 * (4 * reading.error**2 + _FLOOR**2 + missing**2)
