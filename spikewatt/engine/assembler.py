@@ -85,8 +85,8 @@ class Assembler:
                 cells = np.arange(grid.size)
                 out = self.route([Links(self.events(form), cells, cells)], grid)
             elif isinstance(form, Bits):
-                out = Events(grid, form.shift)
-                self.emit(ek.FROM_BITS(**out.fields, bits=form.buffer, words=out.row_size // 64), [form], out)
+                out = Events(grid, form)
+                self.emit(ek.FROM_BITS(**out.fields, bits=form.buffer), [form], out)
             else:
                 dense, out = self.dense(form), Events(grid)
                 self.emit(ek.FROM_DENSE(**_both(out, dense)), [dense], out)
@@ -138,7 +138,9 @@ class Assembler:
         state = dense.buffer.per_step
         small = grid.rows * grid.columns * width <= tables.PLANE_OF_SUMS and width <= 32
         band = grid.rows if small and any(fields["quiet"] for fields, _, _ in feeds) else 1
+        parameters["rests"] &= band > 1
         operation = LAYER(
+            **tables.marks(bits, width, left, right, parameters),
             feeds=[FEED(**fields) for fields, _, _ in feeds],
             feed_count=len(feeds),
             addends=[self._addend(addend) for addend in given.addends],
@@ -196,8 +198,8 @@ class Assembler:
     def encoders(self, given: Events, node: n.Encoders, column: int) -> Events:
         out, spikes, pixels = Events(Grid(len(node.trigger), 1, 1)), self.column(column), given.grid.size
         operation = ENCODERS(
-            **{f"given_{key}": x for key, x in given.fields.items() if key != "rows"},
-            **{key: x for key, x in out.fields.items() if key != "rows"},
+            **{f"given_{key}": x for key, x in given.lists.items()},
+            **out.lists,
             **tables.encoders(node, pixels),
             **{key: Buffer(np.int32, fixed=out.grid.padded) for key in ("slots", "owners")},
             **{key: Buffer(np.float32, fixed=out.grid.padded) for key in "iv"},
@@ -213,27 +215,25 @@ class Assembler:
         out, sources = Events(grid), []
         for link in links:
             source = link.source
-            places = source.places(link.cells)
+            places = source.codes_of(link.cells)
             order = np.argsort(places, kind="stable") if (places[1:] < places[:-1]).any() else slice(None)
-            firsts = np.zeros(source.grid.rows * source.row_size + 1, np.int32)
+            firsts = np.zeros((source.grid.rows << source.row_shift) + 1, np.int32)
             np.add.at(firsts[1:], places, np.int32(1))
             sources.append(
                 ek.SOURCE(
                     **source.fields,
-                    row_size=source.row_size,
                     firsts=np.cumsum(firsts, out=firsts),
-                    targets=out.places(link.targets)[order],
+                    targets=out.codes_of(link.targets)[order],
                     gains=np.broadcast_to(link.gains, places.shape)[order],
                 )
             )
-        size = grid.rows * out.row_size
+        size = grid.rows << out.row_shift
         operation = ek.ROUTE(
             **out.fields,
             sources=sources,
             source_count=len(sources),
             sums=Buffer(np.float32, fixed=size),
-            touched=Buffer(np.int64, fixed=size // 64),
-            words=out.row_size // 64,
+            touched=Buffer(np.int64, fixed=size // 64 + ek.SPARE_WORDS),
         )
         self.emit(operation, [link.source for link in links], out)
         return out
@@ -269,4 +269,4 @@ class Assembler:
 
 def _both(events: Events, dense: Dense) -> dict[str, Any]:
     sizes = {"columns": dense.grid.columns, "channels": dense.grid.padded}
-    return {**events.fields, "shift": events.shift, "dense": dense.buffer, **sizes}
+    return {**events.fields, "dense": dense.buffer, **sizes}

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spikewatt.engine.kernels.events import SLACK
+from spikewatt import limits
+from spikewatt.engine.kernels.events import SLACK, SPARE_WORDS, parts
 from spikewatt.engine.kernels.lanes import LANES
 from spikewatt.graph.nodes import Shape
 
@@ -35,9 +36,13 @@ class Grid(NamedTuple):
         """Channels, in whole vectors; many come in fours of those, so that they divide into wide blocks."""
         return round_up(self.channels, LANES if self.channels <= 8 * LANES else 4 * LANES)
 
-    def row_size(self, shift: int) -> int:
-        """The codes that a row may hold, in whole 64-bit words."""
-        return round_up(self.columns << shift, 64)
+    def row_shift(self, shift: int) -> int:
+        """The bits of a code below its row. A row has at least a 64-bit word of codes."""
+        found = max(6, shift + (self.columns - 1).bit_length())
+        limits.check(
+            "Places in a layer, with its padding", self.rows << found, 2**31 - 1, "Use a smaller input."
+        )
+        return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,35 +62,43 @@ class View(NamedTuple):
 
 
 class Events:
-    """Non-zero values, sorted by step, row, column and channel. A code is column << shift | channel."""
+    """Non-zero values, sorted by step and code. A code is row << row_shift | column << shift | channel."""
 
-    def __init__(self, grid: Grid, shift: int | None = None) -> None:
-        self.grid = grid
-        self.shift = (grid.channels - 1).bit_length() if shift is None else shift
+    def __init__(self, grid: Grid, bits: "Bits | None" = None) -> None:
+        """The events of `bits` are all 1, and their codes are the bits' places."""
+        self.grid, self.ones = grid, bits is not None
+        self.shift = bits.shift if bits else (grid.channels - 1).bit_length()
+        self.row_shift = grid.row_shift(self.shift)
         self.starts = Buffer(np.int64, grid.rows, 1)
         self.codes, self.values = Buffer(np.int32, grid.size, SLACK), Buffer(np.float32, grid.size, 1)
-        self.row_size = grid.row_size(self.shift)
+        self.lists = {"starts": self.starts, "codes": self.codes, "values": self.values}
 
     @property
     def fields(self) -> dict[str, Any]:
-        return {"starts": self.starts, "codes": self.codes, "values": self.values, "rows": self.grid.rows}
+        return {**self.lists, "rows": self.grid.rows, "shift": self.shift, "row_shift": self.row_shift}
 
-    def places(self, cells: np.ndarray) -> np.ndarray:
-        """row × row_size + code, for flat indices."""
+    def codes_of(self, cells: np.ndarray) -> np.ndarray:
+        """The codes of flat indices."""
         rest, column = np.divmod(cells.astype(np.int32, copy=False), np.int32(self.grid.columns))
         channel, row = np.divmod(rest, np.int32(self.grid.rows))
-        row *= self.row_size
+        row <<= self.row_shift
         column <<= self.shift
         return np.add(np.add(row, column, out=row), channel, out=row)
 
+    def cells_of(self, codes: np.ndarray) -> np.ndarray:
+        if self.grid.size == self.grid.channels:
+            return codes.copy()
+        row, column, channel = parts.py_func(codes, self.shift, self.row_shift)
+        return (channel * self.grid.rows + row) * self.grid.columns + column
+
 
 class Bits:
-    """One bit for each neuron: [step, row, code], so that a bit's index is its event's code."""
+    """One bit for each neuron: [step, code]."""
 
     def __init__(self, grid: Grid) -> None:
         self.grid, self.shift = grid, (grid.padded - 1).bit_length()
-        self.per_column, self.per_row = (1 << self.shift) // LANES, grid.row_size(self.shift) // LANES
-        self.buffer = Buffer(np.uint16, grid.rows * self.per_row)
+        self.per_column, self.per_row = (1 << self.shift) // LANES, (1 << grid.row_shift(self.shift)) // LANES
+        self.buffer = Buffer(np.uint16, grid.rows * self.per_row, 4 * SPARE_WORDS)
 
 
 class Dense:

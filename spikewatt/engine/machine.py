@@ -128,13 +128,9 @@ class Machine:
             memory[buffer][: len(given)] = given
 
     def _take(self, events: Events, shape: tuple[int, ...], steps: int) -> Sparse:
-        _, rows, columns = events.grid
-        starts = self.memory[events.starts][: steps * rows + 1]
-        cells = self.memory[events.codes][: (count := int(starts[-1]))].copy()
-        if rows * columns > 1:
-            row = np.repeat(np.arange(steps * rows, dtype=np.int32) % rows, np.diff(starts))
-            cells = ((cells & (1 << events.shift) - 1) * rows + row) * columns + (cells >> events.shift)
-        return Sparse(shape, starts[::rows].copy(), cells, self.memory[events.values][:count].copy())
+        starts = self.memory[events.starts][: steps * events.grid.rows + 1 : events.grid.rows].copy()
+        cells = events.cells_of(self.memory[events.codes][: (count := int(starts[-1]))])
+        return Sparse(shape, starts, cells, self.memory[events.values][:count].copy())
 
     def run(
         self, inputs: Sequence[Frames], done: int = 0, period: int = 0

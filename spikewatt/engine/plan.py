@@ -44,7 +44,7 @@ class Plan:
         self.still_columns: list[int] = []  # counted in the first step, and the same in all
         self._forms: dict[str, Form] = {}
         self._recalls: dict[str, int] = {}
-        self._readers = source.readers()
+        self._readers, self._all_readers = source.readers(), self.graph.readers()
         for node in source.nodes.values():
             self._form(node.name)
         while self._recalls:
@@ -139,9 +139,7 @@ class Plan:
 
     def _count(self, row: str, events: Events, fans: dict[str, Any]) -> None:
         first = self._columns[row, SYNAPSE_FIELDS[0]]
-        self.code.emit(
-            COUNT(**events.fields, shift=events.shift, **self.code.column(first), **fans), [events]
-        )
+        self.code.emit(COUNT(**events.fields, ones=events.ones, **self.code.column(first), **fans), [events])
         self.still_columns += range(first, first + len(SYNAPSE_FIELDS) * self.code.is_still(events))
 
     def _scaled(self, read: Form, shape: n.Shape, scale: n.Parameter, shift: n.Parameter) -> Form:
@@ -177,7 +175,9 @@ class Plan:
         cells = np.ravel_multi_index(np.ix_(channels, rows, columns), source).ravel()
         targets = np.ravel_multi_index(np.ix_(channels, y, x), grid).ravel()
         gains = 1 / node.divisors(shape).ravel()[targets % math.prod(grid[1:])]
-        return self.code.route([Links(self.code.events(read), cells, targets, gains)], grid)
+        flat = all(isinstance(x, n.Reshape) and len(x.shape) == 1 for x in self._all_readers[node.name])
+        links = [Links(self.code.events(read), cells, targets, gains)]
+        return self.code.route(links, Grid(grid.size, 1, 1) if flat else grid)  # as a dense layer reads best
 
     def _recall(self, node: n.Delay, grid: Grid) -> Dense | Bits:
         """Plain spikes wait as bits, which the ring takes 32 at a time as if they were floats."""

@@ -8,7 +8,7 @@ from numba.core import config
 from numba.core.codegen import get_host_cpu_features
 
 from spikewatt import limits
-from spikewatt.engine.forms import Buffer, Grid, Product, Sum
+from spikewatt.engine.forms import Bits, Buffer, Grid, Product, Sum, View, round_up
 from spikewatt.engine.kernels import conductance
 from spikewatt.engine.kernels import neurons as k
 from spikewatt.engine.kernels.encoders import FADED
@@ -89,7 +89,6 @@ def feed(product: Product, grid: Grid, width: int) -> tuple[dict[str, Any], int,
     sources = np.where(down.inside(source.grid.rows), down.taps(source.grid.rows), -1)
     fields = {
         **source.fields,
-        "shift": source.shift,
         "weights": table,
         "kernel_rows": down.size,
         "kernel_row_size": table[0, 0].size,
@@ -112,9 +111,29 @@ def feed(product: Product, grid: Grid, width: int) -> tuple[dict[str, Any], int,
         "quiet": quiet,
         "landings": landings,
         "landing_count": landings.shape[1],
-        "marks": Buffer(np.int32, fixed=quiet + 1),
     }
     return fields, int(first.min()), int(first.max()) + (most - 1) * step + 1
+
+
+def marks(bits: Bits, width: int, left: int, right: int, parameters: dict[str, Any]) -> dict[str, Any]:
+    """The fields by which a resting plane finds the neurons of each vector of its sums."""
+    if not parameters["rests"]:
+        return dict.fromkeys(("marks", "inside", "words", "spots"), 0)
+    (_, rows, columns), vectors = bits.grid, width // LANES
+    count = round_up((rows + 1) * (left + right) * vectors, 64)
+    rest, vector = np.divmod(np.arange(count), vectors)
+    y, x = np.divmod(rest, left + right)
+    spots = (
+        (y * columns + x) * parameters["parameter_stride"] + vector * LANES * k.PER_CHANNEL,
+        (y * columns + x) * width + vector * LANES,
+        y * bits.per_row + x * bits.per_column + vector,
+    )
+    return {
+        "marks": View(Buffer(np.uint8, fixed=left * vectors + count), left * vectors),
+        "inside": np.packbits((y < rows) & (x < columns), bitorder="little").view(np.int64),
+        "words": count // 64,
+        "spots": np.stack(spots, axis=1),
+    }
 
 
 def _reach(window: n.Window, length: int) -> tuple[np.ndarray, np.ndarray]:

@@ -4,14 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from spikewatt.engine.kernels.structs import FLOATS, INT, INTS, LONGS, Clock, Struct, inlined, kernel, shifted
+from spikewatt.engine.kernels.events import EVENTS, parts
+from spikewatt.engine.kernels.structs import INT, INTS, LONGS, Clock, Struct, inlined, kernel, shifted
 
 COUNT = Struct(
-    starts=LONGS,
-    codes=INTS,
-    values=FLOATS,
-    rows=INT,
-    shift=INT,
+    **EVENTS,
+    ones=INT,  # whether every value is 1
     fans=INTS,  # for each kind of position: all weights met, then each channel's non-zero ones
     row_fans=INTS,  # [row] and [column]: offsets into `fans`, which add
     column_fans=INTS,
@@ -31,54 +29,64 @@ def _whole(value: Any) -> Any:
 
 
 @inlined
-def _meetings(op: Any, starts: Any, pruned: bool, ones: bool) -> tuple[int, int, int, int]:
-    """Weights met by one step's events and by their units: the non-zero weights, and then all."""
-    codes, values, shift, column_fans = op.codes, op.values, op.shift, op.column_fans
-    graded = graded_all = unit = unit_all = 0
-    for y in range(op.rows):
-        row, event, last = shifted(op.fans, op.row_fans[y]), starts[y], starts[y + 1]
-        while event < last:
-            fans = shifted(row, column_fans[codes[event] >> shift])
-            number = 1 if ones else _whole(values[event])
-            graded_all, unit_all = graded_all + fans[0], unit_all + number * fans[0]
-            if pruned:
-                fan = fans[1 + (codes[event] & (1 << shift) - 1)]
-                graded, unit = graded + fan, unit + number * fan
-            event += 1
-    return (graded, unit, graded_all, unit_all) if pruned else (graded_all, unit_all, graded_all, unit_all)
+def _fans(op: Any, code: int) -> tuple[Any, int]:
+    y, x, channel = parts(code, op.shift, op.row_shift)
+    return shifted(op.fans, op.row_fans[y] + op.column_fans[x]), channel
 
 
 @inlined
-def _meetings_by_column(op: Any, starts: Any) -> tuple[int, int, int, int]:
-    """The same for whole numbers and no zero weights, where all events of a column meet as many."""
-    codes, values, shift, graded, unit = op.codes, op.values, op.shift, 0, 0
-    for y in range(op.rows):
-        row, event, last = shifted(op.fans, op.row_fans[y]), starts[y], starts[y + 1]
-        while event < last:
-            column, first, units = codes[event] >> shift, event, 0
-            while event < last and codes[event] >> shift == column:
-                units, event = units + int(values[event]), event + 1
-            fan = row[op.column_fans[column]]
-            graded, unit = graded + (event - first) * fan, unit + units * fan
-    return graded, unit, graded, unit
+def _by_event(op: Any, first: int, last: int, table: Any, pruned: bool, ones: bool) -> None:
+    codes, values = op.codes, op.values
+    units = fractions = graded = graded_all = unit = unit_all = 0
+    for event in range(first, last):
+        (fans, channel), number = _fans(op, codes[event]), 1 if ones else _whole(values[event])
+        fan = fans[1 + channel] if pruned else fans[0]
+        units, fractions = units + number, fractions + (number == 0)
+        graded, unit = graded + fan, unit + number * fan
+        graded_all, unit_all = graded_all + fans[0], unit_all + number * fans[0]
+    table[2], table[3], table[4], table[5], table[6], table[7] = (
+        units,
+        fractions,
+        graded,
+        unit,
+        graded_all,
+        unit_all,
+    )
+
+
+@inlined
+def _by_position(op: Any, event: int, last: int, table: Any) -> None:
+    """The same with no zero weights, where all events of a position meet as many."""
+    codes, values, shift = op.codes, op.values, op.shift
+    units = fractions = graded = unit = 0
+    while event < last:
+        place, first, end, own = codes[event] >> shift, event, min(last, event + (1 << shift)), 0
+        while end - event > 1:  # a search for its last
+            middle = (event + end) >> 1
+            event, end = (middle, end) if codes[middle] >> shift == place else (event, middle)
+        for at in range(first, end):
+            number = _whole(values[at])
+            own, fractions = own + number, fractions + (number == 0)
+        fan, event = _fans(op, codes[first])[0][0], end
+        units, graded, unit = units + own, graded + (end - first) * fan, unit + own * fan
+    table[2], table[3], table[4], table[5], table[6], table[7] = units, fractions, graded, unit, graded, unit
 
 
 @kernel
 def count(address: int, clock: Clock) -> None:
     op = _count(address, 0)
     for t in range(clock.first, clock.last):
-        starts, table, values = shifted(op.starts, t * op.rows), shifted(op.table, t * op.stride), op.values
-        events, units, fractions = starts[op.rows] - starts[0], 0, 0
-        for event in range(starts[0], starts[op.rows]):
-            number = _whole(values[event])
-            units, fractions = units + number, fractions + (number == 0)
-        table[0], table[1], table[2], table[3] = 1, events, units, fractions
+        first, last, table = (
+            op.starts[t * op.rows],
+            op.starts[(t + 1) * op.rows],
+            shifted(op.table, t * op.stride),
+        )
+        table[0], table[1] = 1, last - first
         if op.pruned:
-            met = _meetings(op, starts, True, False)
-        elif not fractions and events > op.busy:
-            met = _meetings_by_column(op, starts)
-        elif not fractions and units == events:
-            met = _meetings(op, starts, False, True)
+            _by_event(op, first, last, table, True, False)
+        elif last - first > op.busy:
+            _by_position(op, first, last, table)
+        elif op.ones:
+            _by_event(op, first, last, table, False, True)
         else:
-            met = _meetings(op, starts, False, False)
-        table[4], table[5], table[6], table[7] = met
+            _by_event(op, first, last, table, False, False)

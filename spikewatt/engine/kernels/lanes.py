@@ -102,13 +102,19 @@ lowest_one = _instruction(_int(_int), lambda b, x: b.cttz(x, ir.IntType(1)(1)))
 flags_of = _instruction(flags(_int), lambda b, x: b.bitcast(b.trunc(x, ir.IntType(LANES)), _FLAGS))
 
 
-def _nonzero_bytes(builder: Any, address: Any) -> Any:
-    kind = ir.VectorType(ir.IntType(8), 64)
-    loaded = builder.load(builder.inttoptr(address, kind.as_pointer()), align=1)
-    return builder.bitcast(builder.icmp_unsigned("!=", loaded, ir.Constant(kind, None)), ir.IntType(64))
+def _nonzero(bits: int) -> Any:
+    """A mask of the non-zero numbers among the 64 bytes at an address."""
+    kind = ir.VectorType(ir.IntType(bits), 512 // bits)
+
+    def emit(builder: Any, address: Any) -> Any:
+        loaded = builder.load(builder.inttoptr(address, kind.as_pointer()), align=1)
+        found = builder.icmp_unsigned("!=", loaded, ir.Constant(kind, None))
+        return builder.zext(builder.bitcast(found, ir.IntType(kind.count)), ir.IntType(64))
+
+    return _instruction(_int(_int), emit)
 
 
-nonzero_bytes = _instruction(_int(_int), _nonzero_bytes)  # a mask, of the 64 at an address
+nonzero_bytes, nonzero_longs = _nonzero(8), _nonzero(64)
 
 
 def registers(count: int) -> tuple[Any, Any, Any]:

@@ -7,10 +7,12 @@ membranes stay in the first-level cache.
 from typing import Any
 
 from spikewatt.engine.kernels.lanes import LANES, flags_of, load, splat, store, where
-from spikewatt.engine.kernels.neurons import PER_CHANNEL, STATE, start, sweep
+from spikewatt.engine.kernels.neurons import PER_CHANNEL, STATE, start, sweep, sweep_marked
 from spikewatt.engine.kernels.structs import (
+    BYTES,
     FLOATS,
     INT,
+    INTS,
     LONGS,
     MASKS,
     Clock,
@@ -19,7 +21,7 @@ from spikewatt.engine.kernels.structs import (
     kernel,
     shifted,
 )
-from spikewatt.engine.kernels.synapses import FEED, ROW_BITS, add_feed, add_plane
+from spikewatt.engine.kernels.synapses import FEED, add_feed, add_plane
 
 ADDEND = Struct(dense=FLOATS, masks=MASKS, per_step=INT, per_row=INT, per_column=INT, bits=INT)
 LAYER = Struct(
@@ -34,7 +36,11 @@ LAYER = Struct(
     sums=FLOATS,  # with room on both sides for taps that land outside
     sums_row=INT,
     band=INT,  # rows at a time: one, or all of a small plane
-    rests=INT,  # whether a neuron with no input stays as it is, and silent
+    rests=INT,  # whether it is a plane whose neurons stay as they are, and silent, with no input
+    marks=BYTES,  # if so, one for each vector of `sums`: whether an event has reached it
+    inside=LONGS,  # a bit for each mark: whether it has neurons
+    words=INT,
+    spots=INTS,  # [mark, 3]: where their parameters, state and masks are
     traits=INT,
     parameters=FLOATS,
     parameter_stride=INT,  # between columns; 0 where a channel's neurons are all alike
@@ -77,22 +83,28 @@ def layer(address: int, clock: Clock) -> None:
             step = first_step - 1
             for t in range(clock.first, clock.last):
                 step = 0 if step + 1 == clock.steps else step + 1
-                touched = 0 if op.rests and step else -1
+                marked = op.rests != 0 and step > 0
+                if op.rests and not block:
+                    masks = shifted(op.masks, t * rows * op.mask_row)
+                    for at in range(rows * op.mask_row):
+                        masks[at] = 0
                 for index in range(op.feed_count):
                     feed = _feed(op.feeds, index)
-                    reached = -1 if band == 1 else add_plane(feed, op.sums, block, t, op.sums_row)
-                    touched |= reached
-                    if reached < 0:
+                    if band == 1 or not add_plane(op, feed, block, t):
+                        marked = False
                         for y in range(band):
                             add_feed(feed, shifted(op.sums, y * op.sums_row), block, top + y, t)
+                if marked:
+                    own, v = (
+                        shifted(op.parameters, channel * PER_CHANNEL),
+                        shifted(op.v, channel * rows * columns * carried),
+                    )
+                    masks = shifted(op.masks, t * rows * op.mask_row + channel // LANES)
+                    op.spikes[t * op.stride] += sweep_marked(op, own, v, masks)
+                    continue
                 spikes = 0
                 for y in range(top, top + band):
                     masks = shifted(op.masks, (t * rows + y) * op.mask_row + channel // LANES)
-                    if not touched >> (y & ROW_BITS) & 1:
-                        for vector in range(width // LANES):
-                            for x in range(columns):
-                                masks[x * op.mask_stride + vector] = 0
-                        continue
                     sums = shifted(op.sums, (y - top) * op.sums_row)
                     for addend in range(op.addend_count):
                         _add(_addend(op.addends, addend), sums, channel, y, t, columns, width)

@@ -4,7 +4,7 @@ from typing import Any
 
 from spikewatt.engine.kernels import lanes as v16
 from spikewatt.engine.kernels.lanes import LANES, fma, larger, load, load_constant, splat, store, where
-from spikewatt.engine.kernels.structs import inlined, kernel, shifted
+from spikewatt.engine.kernels.structs import address_of, as_longs, inlined, kernel, shifted
 
 # Each group of 16 channels has these parameters, 16 floats apiece. Every reset is v × keep + offset.
 PARAMETERS = (
@@ -29,8 +29,10 @@ STATE, CURRENT, LATE, GUARD, COUNT, FLOOR, VARIES, CHARGE, MEMBRANE, LOIHI = (1 
 
 
 @inlined
-def _sweep(op: Any, traits: int, sums: Any, parameters: Any, v: Any, i: Any, out: Any, masks: Any) -> int:
-    width, columns, zero = op.width, op.columns, splat(0)
+def _sweep(
+    op: Any, traits: int, sums: Any, parameters: Any, v: Any, i: Any, out: Any, masks: Any, one: bool = False
+) -> int:
+    width, columns, zero = LANES if one else op.width, 1 if one else op.columns, splat(0)
     stride, mask_stride, parameter_stride = op.channels, op.mask_stride, op.parameter_stride
     spikes = 0
     for vector in range(width // LANES):
@@ -116,6 +118,23 @@ def sweep(op: Any, sums: Any, parameters: Any, v: Any, i: Any, out: Any, masks: 
     if traits & LOIHI:
         return _sweep_loihi(op, sums, parameters, v, i, out, masks)
     return _sweep(op, traits, sums, parameters, v, i, out, masks)
+
+
+@inlined
+def sweep_marked(op: Any, parameters: Any, v: Any, masks: Any) -> int:
+    """Of a plane of neurons that rest, only the vectors that an event has reached."""
+    sums, marks, spots, spikes = op.sums, op.marks, op.spots, 0
+    for word in range(op.words):
+        own = shifted(marks, 64 * word)
+        ones = v16.nonzero_bytes(address_of(own)) & op.inside[word]
+        for at in range(8):
+            as_longs(own)[at] = 0
+        while ones:
+            at, ones = 64 * word + v16.lowest_one(ones), ones & ones - 1
+            p, state = shifted(parameters, spots[3 * at]), shifted(v, spots[3 * at + 1])
+            mask = shifted(masks, spots[3 * at + 2])
+            spikes += _sweep(op, STATE, shifted(sums, at * LANES), p, state, state, state, mask, True)
+    return spikes
 
 
 @inlined

@@ -20,6 +20,7 @@ FLOATS = nb.types.CPointer(nb.float32)
 INTS = nb.types.CPointer(nb.int32)
 LONGS = nb.types.CPointer(nb.int64)
 MASKS = nb.types.CPointer(nb.uint16)
+BYTES = nb.types.CPointer(nb.uint8)
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 kernel = nb.njit(**_OPTIONS)
@@ -113,6 +114,13 @@ def shifted(_: Any, pointer: Any, by: Any) -> Any:
 def as_longs(_: Any, pointer: Any) -> Any:
     return LONGS(pointer), lambda context, builder, _, given: builder.bitcast(
         given[0], context.get_value_type(LONGS)
+    )
+
+
+@intrinsic
+def address_of(_: Any, pointer: Any) -> Any:
+    return INT(pointer), lambda context, builder, _, given: builder.ptrtoint(
+        given[0], context.get_value_type(INT)
     )
 
 

@@ -7,16 +7,12 @@ loop over its events, since finding each row's few would cost more than adding t
 
 from typing import Any
 
+from spikewatt.engine.kernels.events import EVENTS, parts
 from spikewatt.engine.kernels.lanes import LANES, fma, load, registers, splat, store
-from spikewatt.engine.kernels.structs import FLOATS, INT, INTS, LONGS, Struct, inlined, kernel, shifted
+from spikewatt.engine.kernels.structs import FLOATS, INT, INTS, Struct, inlined, kernel, shifted
 
-ROW_BITS = 31  # rows that lie 32 apart share a bit
 FEED = Struct(
-    starts=LONGS,
-    codes=INTS,
-    values=FLOATS,
-    rows=INT,
-    shift=INT,
+    **EVENTS,
     weights=FLOATS,  # [block, kernel row, phase, input channel, tap, output channel]
     kernel_rows=INT,
     kernel_row_size=INT,
@@ -32,7 +28,6 @@ FEED = Struct(
     quiet=INT,  # a step with fewer events is added to a whole plane at once
     landings=INTS,  # [input row, landing, 2]: the output row, or a spare one, and the kernel row's weights
     landing_count=INT,
-    marks=INTS,  # room for `quiet` numbers
 )
 
 
@@ -48,10 +43,11 @@ def _scatter(
         feed.span,
         feed.gap,
     )
-    half = (last - first + 1) >> 1
+    half, row_shift = (last - first + 1) >> 1, feed.row_shift
     for turn in range(last - first):
         event = first + (turn >> 1) + (turn & 1) * half  # neighbours add to the same sums, and would wait
-        column, channel = codes[event] >> shift, (codes[event] & (1 << shift) - 1) - lowest
+        _, column, channel = parts(codes[event], shift, row_shift)
+        channel -= lowest
         if 0 <= channel < span:
             value = splat(values[event])
             target = shifted(sums, columns[3 * column])
@@ -72,13 +68,14 @@ def _in_registers(lanes: int) -> Any:
         for part in range(run // lanes):
             event = first
             while event < last:
-                column, total = codes[event] >> shift, filled(splat(0))
-                source = shifted(weights, columns[3 * column + 1] + part * lanes - (column << shift) * run)
+                place, total = codes[event] >> shift, filled(splat(0))
+                column = parts(codes[event], shift, feed.row_shift)[1]
+                source = shifted(weights, columns[3 * column + 1] + part * lanes - (place << shift) * run)
                 if part * lanes >= columns[3 * column + 2]:  # under a stride, some columns meet fewer taps
-                    while event < last and codes[event] >> shift == column:
+                    while event < last and codes[event] >> shift == place:
                         event += 1
                     continue
-                while event < last and codes[event] >> shift == column:
+                while event < last and codes[event] >> shift == place:
                     total = grow(total, shifted(source, codes[event] * run), splat(values[event]))
                     event += 1
                 flush(total, shifted(sums, columns[3 * column] + part * lanes))
@@ -111,41 +108,41 @@ def _add_busy(feed: Any, sums: Any, weights: Any, first: int, last: int) -> None
 
 
 @inlined
-def _scatter_plane(feed: Any, sums: Any, weights: Any, starts: Any, sums_row: int, run: int) -> int:
-    codes, values, marks, shift = (
-        shifted(feed.codes, starts[0]),
-        shifted(feed.values, starts[0]),
-        feed.marks,
+def _scatter_plane(op: Any, feed: Any, weights: Any, first: int, last: int, run: int, count: int) -> None:
+    codes, values, columns, shift, row_shift = (
+        feed.codes,
+        feed.values,
+        feed.columns,
         feed.shift,
+        feed.row_shift,
     )
-    count, columns, row, touched = starts[feed.rows] - starts[0], feed.columns, 0, 0
-    for later in range(feed.rows):  # of the rows that start at an event, the last is its own
-        marks[starts[later] - starts[0]] = later
-    marks[count] = 0
-    for event in range(count):
-        row, marks[event] = max(row, marks[event]), 0
-        column, value = shifted(columns, 3 * (codes[event] >> shift)), splat(values[event])
-        first = shifted(weights, column[1] + (codes[event] & (1 << shift) - 1) * run)
-        for landing in range(row * feed.landing_count, (row + 1) * feed.landing_count):
-            target = shifted(sums, feed.landings[2 * landing] * sums_row + column[0])
-            source = shifted(first, feed.landings[2 * landing + 1])
-            touched |= 1 << (feed.landings[2 * landing] & ROW_BITS)
+    sums, sums_row, marks, rests = op.sums, op.sums_row, op.marks, op.rests
+    for event in range(first, last):
+        y, x, channel = parts(codes[event], shift, row_shift)
+        landings, value, left = shifted(feed.landings, 2 * y * count), splat(values[event]), columns[3 * x]
+        own = shifted(weights, columns[3 * x + 1] + channel * run)
+        for landing in range(count):
+            to, source = landings[2 * landing] * sums_row + left, shifted(own, landings[2 * landing + 1])
             for vector in range(run // LANES):
                 at = vector * LANES
-                store(target, at, fma(load(source, at), value, load(target, at)))
-    return touched
+                store(sums, to + at, fma(load(source, at), value, load(sums, to + at)))
+            if rests:
+                for vector in range(run // LANES):
+                    marks[to // LANES + vector] = 1
 
 
 @inlined
-def add_plane(feed: Any, sums: Any, block: int, t: int, sums_row: int) -> int:
-    """Add step t's input to all rows of `sums`, and give a bit for each row touched; -1 if it is too busy."""
-    starts = shifted(feed.starts, t * feed.rows)
-    if starts[feed.rows] - starts[0] >= feed.quiet:
-        return -1
+def add_plane(op: Any, feed: Any, block: int, t: int) -> bool:
+    """Add step t's input to all rows of a LAYER's sums, unless it is too busy."""
+    first, last = feed.starts[t * feed.rows], feed.starts[(t + 1) * feed.rows]
+    if last - first >= feed.quiet:
+        return False
     weights = shifted(feed.weights, block * feed.kernel_rows * feed.kernel_row_size)
-    if feed.run == 3 * LANES:
-        return _scatter_plane(feed, sums, weights, starts, sums_row, 3 * LANES)
-    return _scatter_plane(feed, sums, weights, starts, sums_row, feed.run)
+    if feed.run == 3 * LANES and feed.landing_count == 3:
+        _scatter_plane(op, feed, weights, first, last, 3 * LANES, 3)
+    else:
+        _scatter_plane(op, feed, weights, first, last, feed.run, feed.landing_count)
+    return True
 
 
 @inlined
