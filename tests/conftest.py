@@ -36,7 +36,7 @@ def shared():
 def cli(monkeypatch, capsys):
     """Runs `spikewatt ...` in this process. `cli.refuses` wants one line of error, and returns it."""
     from spikewatt.cli import main
-    from spikewatt.engine.kernels.structs import COMPILING
+    from spikewatt.engine.kernels.compiling import COMPILING
 
     def call(*arguments):
         monkeypatch.setattr(sys, "argv", ["spikewatt", *map(str, arguments)])

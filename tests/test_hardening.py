@@ -24,7 +24,7 @@ import spikewatt
 from spikewatt import counts_file
 from spikewatt.data import aedat3, motion, sources, streams
 from spikewatt.data.samples import DataOptions
-from spikewatt.engine.kernels.structs import COMPILING
+from spikewatt.engine.kernels.compiling import COMPILING
 from spikewatt.hwconfigs import catalog
 from spikewatt.importers import ping_files
 from spikewatt.models import bank

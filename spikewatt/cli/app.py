@@ -6,8 +6,10 @@ import logging
 import os
 import sys
 import warnings
+import zipfile
 
 import typer
+from zlib_ng import zlib_ng
 
 from spikewatt.cli import bank, egomotion, export, hw, measure, profile, study, train
 from spikewatt.errors import UserError, brief
@@ -54,6 +56,7 @@ def run(name: str) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and ours need the cores
     gc.set_threshold(100_000)  # loading torch makes a million objects, and no garbage
     atexit.register(gc.freeze)
+    vars(zipfile).update(zlib=zlib_ng, crc32=zlib_ng.crc32)  # unpacks event frames ten times as fast
     if not debug:
         warnings.simplefilter("ignore")
         logging.disable(logging.WARNING)

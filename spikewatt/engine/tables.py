@@ -105,7 +105,7 @@ def feed(product: Product, grid: Grid, width: int) -> tuple[dict[str, Any], int,
     )
     plain = lanes and product.groups == step == 1
     fields |= {"busy": math.ceil(BUSY * source.grid.columns) if plain else 2**62, "lanes": lanes}
-    quiet = source.grid.rows * source.grid.columns // 2 * (product.groups == step == 1)
+    quiet = source.grid.rows * source.grid.columns * (product.groups == step == 1)
     landings = _landings(sources, source.grid.rows) * [1, table[0, 0].size]
     fields |= {
         "quiet": quiet,

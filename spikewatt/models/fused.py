@@ -12,8 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from spikewatt.engine.kernels.compiling import compiled, inlined
 from spikewatt.engine.kernels.lanes import LANES, fma, larger, load, splat, store, where
-from spikewatt.engine.kernels.structs import compiled, inlined, pointer_to
+from spikewatt.engine.kernels.structs import pointer_to
 
 
 @inlined

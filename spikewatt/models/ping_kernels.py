@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spikewatt.engine.kernels import conductance as k
+from spikewatt.engine.kernels.compiling import compiled, inlined, kernel, uncounted
 from spikewatt.engine.kernels.lanes import LANES, fma, larger, load, lowest_one, mask_of, splat, store, where
-from spikewatt.engine.kernels.structs import compiled, inlined, kernel, pointer_to, shifted, uncounted
+from spikewatt.engine.kernels.structs import pointer_to, shifted
 
 SPAN = 12
 

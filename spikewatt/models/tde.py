@@ -8,7 +8,7 @@ import numpy as np
 from spikewatt import limits
 from spikewatt.data.samples import Samples
 from spikewatt.data.sparse import Frames, Sparse
-from spikewatt.engine.kernels.structs import compiled
+from spikewatt.engine.kernels.compiling import compiled
 from spikewatt.errors import UserError
 from spikewatt.graph import nodes as n
 from spikewatt.graph.network import Graph

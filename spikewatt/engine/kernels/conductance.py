@@ -3,18 +3,9 @@
 from typing import Any
 
 from spikewatt.engine.kernels import lanes as v16
+from spikewatt.engine.kernels.compiling import inlined, kernel
 from spikewatt.engine.kernels.lanes import LANES, fma, larger, load, load_constant, splat, store, where
-from spikewatt.engine.kernels.structs import (
-    FLOATS,
-    INT,
-    LONGS,
-    MASKS,
-    Clock,
-    Struct,
-    inlined,
-    kernel,
-    shifted,
-)
+from spikewatt.engine.kernels.structs import FLOATS, INT, LONGS, MASKS, Clock, Struct, shifted
 from spikewatt.engine.kernels.synapses import FEED, add_feed
 
 PARAMETERS = (

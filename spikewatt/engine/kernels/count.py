@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from spikewatt.engine.kernels.compiling import inlined, kernel
 from spikewatt.engine.kernels.events import EVENTS, parts
-from spikewatt.engine.kernels.structs import INT, INTS, LONGS, Clock, Struct, inlined, kernel, shifted
+from spikewatt.engine.kernels.structs import INT, INTS, LONGS, Clock, Struct, shifted
 
 COUNT = Struct(
     **EVENTS,

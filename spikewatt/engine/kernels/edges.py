@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from spikewatt.engine.kernels.compiling import compiled
 from spikewatt.engine.kernels.lanes import lowest_one, nonzero_bytes
-from spikewatt.engine.kernels.structs import compiled
 
 READOUTS = ("sum", "max", "last")
 

@@ -6,8 +6,9 @@ stepped, sixteen slots at a time, until its current and voltage have died away.
 
 from typing import Any
 
+from spikewatt.engine.kernels.compiling import inlined, kernel
 from spikewatt.engine.kernels.lanes import LANES, fma, larger, load, lowest_one, mask_of, splat, store, where
-from spikewatt.engine.kernels.structs import FLOATS, INT, INTS, LONGS, Clock, Struct, inlined, kernel
+from spikewatt.engine.kernels.structs import FLOATS, INT, INTS, LONGS, Clock, Struct
 
 FADED = 3e-8  # of the threshold: under half of a float's last place
 _SWEEP = 32  # steps between looks for units that have faded

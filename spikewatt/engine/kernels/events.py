@@ -2,19 +2,9 @@
 
 from typing import Any
 
+from spikewatt.engine.kernels.compiling import inlined, kernel
 from spikewatt.engine.kernels.lanes import LANES, count_ones, load, lowest_one, mask_of, nonzero_longs, splat
-from spikewatt.engine.kernels.structs import (
-    FLOATS,
-    INT,
-    INTS,
-    LONGS,
-    Clock,
-    Struct,
-    address_of,
-    inlined,
-    kernel,
-    shifted,
-)
+from spikewatt.engine.kernels.structs import FLOATS, INT, INTS, LONGS, Clock, Struct, address_of, shifted
 
 SLACK = 6  # codes that may be written past the end of a list
 SPARE_WORDS = 8  # that may be read past the end of a mask

@@ -6,21 +6,10 @@ membranes stay in the first-level cache.
 
 from typing import Any
 
+from spikewatt.engine.kernels.compiling import inlined, kernel
 from spikewatt.engine.kernels.lanes import LANES, flags_of, load, splat, store, where
 from spikewatt.engine.kernels.neurons import PER_CHANNEL, STATE, start, sweep, sweep_marked
-from spikewatt.engine.kernels.structs import (
-    BYTES,
-    FLOATS,
-    INT,
-    INTS,
-    LONGS,
-    MASKS,
-    Clock,
-    Struct,
-    inlined,
-    kernel,
-    shifted,
-)
+from spikewatt.engine.kernels.structs import BYTES, FLOATS, INT, INTS, LONGS, MASKS, Clock, Struct, shifted
 from spikewatt.engine.kernels.synapses import FEED, add_feed, add_plane
 
 ADDEND = Struct(dense=FLOATS, masks=MASKS, per_step=INT, per_row=INT, per_column=INT, bits=INT)

@@ -1,6 +1,7 @@
 """Operations across steps: delays, and reductions over time."""
 
-from spikewatt.engine.kernels.structs import FLOATS, INT, Clock, Struct, kernel, shifted
+from spikewatt.engine.kernels.compiling import kernel
+from spikewatt.engine.kernels.structs import FLOATS, INT, Clock, Struct, shifted
 
 RECALL = Struct(dense=FLOATS, ring=FLOATS, size=INT, steps=INT)
 REMEMBER = Struct(**RECALL.fields)

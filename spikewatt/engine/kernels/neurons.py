@@ -3,8 +3,9 @@
 from typing import Any
 
 from spikewatt.engine.kernels import lanes as v16
+from spikewatt.engine.kernels.compiling import inlined, kernel
 from spikewatt.engine.kernels.lanes import LANES, fma, larger, load, load_constant, splat, store, where
-from spikewatt.engine.kernels.structs import address_of, as_longs, inlined, kernel, shifted
+from spikewatt.engine.kernels.structs import address_of, as_longs, shifted
 
 # Each group of 16 channels has these parameters, 16 floats apiece. Every reset is v × keep + offset.
 PARAMETERS = (

@@ -4,19 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from spikewatt.engine.kernels.compiling import inlined, kernel
 from spikewatt.engine.kernels.lanes import LANES, larger, load, splat, store
-from spikewatt.engine.kernels.structs import (
-    FLOATS,
-    INT,
-    INTS,
-    MASKS,
-    Clock,
-    Struct,
-    as_longs,
-    inlined,
-    kernel,
-    shifted,
-)
+from spikewatt.engine.kernels.structs import FLOATS, INT, INTS, MASKS, Clock, Struct, as_longs, shifted
 
 _POOL: dict[str, Any] = {
     "rows": INT,

@@ -1,5 +1,6 @@
 """The one compiled entry point: it runs a list of operations with the interpreter lock released."""
 
+from spikewatt.engine.kernels.compiling import compiled
 from spikewatt.engine.kernels.conductance import CONDUCTANCE, conductance
 from spikewatt.engine.kernels.count import COUNT, count
 from spikewatt.engine.kernels.encoders import ENCODERS, encoders
@@ -16,7 +17,7 @@ from spikewatt.engine.kernels.events import (
 from spikewatt.engine.kernels.layer import LAYER, layer
 from spikewatt.engine.kernels.memory import OVER_TIME, RECALL, REMEMBER, delay, over_time
 from spikewatt.engine.kernels.pool import POOL_BITS, POOL_DENSE, pool_bits, pool_dense
-from spikewatt.engine.kernels.structs import INT, Clock, Struct, compiled
+from spikewatt.engine.kernels.structs import INT, Clock, Struct
 
 OPCODES = (
     LAYER,

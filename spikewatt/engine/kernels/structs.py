@@ -3,15 +3,11 @@
 Raw pointers carry no reference counts, so a cycle can call its kernels once per step at no cost.
 """
 
-import hashlib
-import sys
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numba as nb
 import numpy as np
-from numba.core import event
 from numba.core.datamodel.models import RecordModel
 from numba.extending import intrinsic, register_model
 
@@ -21,40 +17,6 @@ INTS = nb.types.CPointer(nb.int32)
 LONGS = nb.types.CPointer(nb.int64)
 MASKS = nb.types.CPointer(nb.uint16)
 BYTES = nb.types.CPointer(nb.uint8)
-
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-kernel = nb.njit(**_OPTIONS)
-inlined = nb.njit(forceinline=True, **_OPTIONS)  # constant arguments then fold away
-uncounted = nb.njit(_nrt=False, **_OPTIONS)  # it takes arrays but makes none, and so counts no references
-_SOURCES = hashlib.sha256(b"".join(x.read_bytes() for x in sorted(Path(__file__).parent.glob("*.py"))))
-COMPILING = "Compiling spikewatt's kernels. This is done once, and takes up to half a minute."
-
-
-def compiled(function: Any) -> Any:
-    """For Python to call. It is cached beside the package, or in the user's folder, or else not at all."""
-    function.__qualname__ += (
-        f"_{_SOURCES.hexdigest()[:8]}"  # Numba's cache watches one file, and this the rest
-    )
-    options = {"nogil": True, "error_model": "numpy"}
-    try:
-        return nb.njit(function, cache=True, **options)
-    except RuntimeError:
-        return nb.njit(function, **options)
-
-
-class _Notice(event.Listener):
-    told = False
-
-    def on_start(self, started: Any) -> None:
-        if not self.told and started.data["dispatcher"].py_func.__module__.startswith("spikewatt."):
-            self.told = True
-            print(COMPILING, file=sys.stderr, flush=True)
-
-    def on_end(self, _: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _Notice())
 
 
 class Clock(NamedTuple):

@@ -7,9 +7,10 @@ loop over its events, since finding each row's few would cost more than adding t
 
 from typing import Any
 
+from spikewatt.engine.kernels.compiling import inlined, kernel
 from spikewatt.engine.kernels.events import EVENTS, parts
 from spikewatt.engine.kernels.lanes import LANES, fma, load, registers, splat, store
-from spikewatt.engine.kernels.structs import FLOATS, INT, INTS, Struct, inlined, kernel, shifted
+from spikewatt.engine.kernels.structs import FLOATS, INT, INTS, Struct, shifted
 
 FEED = Struct(
     **EVENTS,

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from spikewatt.counts import SYNAPSE_FIELDS, Layer
-from spikewatt.engine.kernels.structs import compiled
+from spikewatt.engine.kernels.compiling import compiled
 from spikewatt.graph.signals import Analog, Spikes
 from spikewatt.importers.tracing import operations as ops
 from spikewatt.importers.tracing.plumbing import arrivals, tag_of

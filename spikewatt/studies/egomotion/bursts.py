@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from spikewatt.data.sparse import Sparse
-from spikewatt.engine.kernels.structs import compiled
+from spikewatt.engine.kernels.compiling import compiled
 from spikewatt.engine.simulator import Simulator
 from spikewatt.models.tde import STEP_US, Layout, Unit
 

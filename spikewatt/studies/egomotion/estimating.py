@@ -11,7 +11,7 @@ from spikewatt import limits
 from spikewatt.counts import About, Counts
 from spikewatt.data.sparse import Sparse
 from spikewatt.data.streams import Stream
-from spikewatt.engine.kernels.structs import compiled
+from spikewatt.engine.kernels.compiling import compiled
 from spikewatt.engine.simulator import Simulator
 from spikewatt.models import tde
 from spikewatt.studies.egomotion.bursts import Reader
