@@ -4,6 +4,7 @@ Each layer is given the source's own spikes as input. A spike may then differ on
 within 0.01% of the threshold, and that neuron is excused from then on.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,7 @@ from spikewatt.graph import nodes as n
 from spikewatt.graph.network import Graph
 
 TOLERANCE, OUTPUT_TOLERANCE = 1e-4, 1e-3
+_AT_ONCE = 2**17  # spikes that are compared, at 50 bytes each
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,10 @@ class Comparison:
 
 def differences(ours: Sparse, theirs: Sparse) -> np.ndarray:
     """The flat places in [steps, ...] at which they differ."""
+    if len(ours) > 1 and len(ours.cells) + len(theirs.cells) > _AT_ONCE:
+        half = len(ours) // 2
+        later = differences(ours[half:], theirs[half:]) + half * math.prod(ours.shape)
+        return np.append(differences(ours[:half], theirs[:half]), later)
     places = np.concatenate([ours.places(), theirs.places()])
     found, inverse = np.unique(places, return_inverse=True)
     return found[np.bincount(inverse, np.concatenate([ours.values, -theirs.values.astype(np.float32)])) != 0]

@@ -10,6 +10,7 @@ from spikewatt.engine import tables
 from spikewatt.engine.forms import Bits, Buffer, Dense, Events, Form, Grid, Product, Sum, View
 from spikewatt.engine.kernels import conductance, neurons, pool
 from spikewatt.engine.kernels import events as ek
+from spikewatt.engine.kernels.depthwise import DEPTHWISE
 from spikewatt.engine.kernels.encoders import ENCODERS
 from spikewatt.engine.kernels.lanes import LANES
 from spikewatt.engine.kernels.layer import ADDEND, LAYER
@@ -238,6 +239,15 @@ class Assembler:
         self.emit(operation, [link.source for link in links], out)
         return out
 
+    def depthwise(self, product: Product, grid: Grid) -> Dense:
+        source, out = self.dense(product.events), Dense(grid)
+        taps = (tables.taps_inside(*own) for own in zip(product.windows, source.grid[1:], strict=True))
+        weights = np.pad(product.weight[:, 0], [(0, grid.padded - grid.channels), (0, 0), (0, 0)])
+        self.emit(
+            DEPTHWISE(**_windows(source, out, *taps), weights=weights.transpose(1, 2, 0)), [source], out
+        )
+        return out
+
     def max_pool(self, form: Form, grid: Grid, windows: Sequence[n.Window], pooled: Grid) -> Bits | Dense:
         source = form if isinstance(form, Bits) and form.grid == grid else self.dense(form, grid)
         out = type(source)(pooled)
@@ -246,25 +256,32 @@ class Assembler:
             every, inside = window.taps(length), window.inside(length)
             spare = np.take_along_axis(every, inside.argmax(axis=1)[:, None], axis=1)
             taps.append(np.where(inside, every, spare.clip(0, length - 1)))
-        fields = {
-            "source": source.buffer,
-            "out": out.buffer,
-            "rows": pooled.rows,
-            "columns": pooled.columns,
-            "channels": out.per_column,
-            "row_size": out.per_row,
-            "source_rows": grid.rows,
-            "source_row_size": source.per_row,
-            "row_taps": taps[0],
-            "column_taps": taps[1],
-            "height": windows[0].size,
-            "width": windows[1].size,
-        }
+        fields = _windows(source, out, *taps)
         if isinstance(source, Bits):
             self.emit(pool.POOL_BITS(**fields, merged=Buffer(np.uint16, fixed=source.per_row)), [source], out)
         else:
             self.emit(pool.POOL_DENSE(**fields), [source], out)
         return out
+
+
+def _windows(
+    source: Bits | Dense, out: Bits | Dense, rows: np.ndarray, columns: np.ndarray
+) -> dict[str, Any]:
+    """`rows` and `columns` hold each window's taps."""
+    return {
+        "source": source.buffer,
+        "out": out.buffer,
+        "rows": out.grid.rows,
+        "columns": out.grid.columns,
+        "channels": out.per_column,
+        "row_size": out.per_row,
+        "source_rows": source.grid.rows,
+        "source_row_size": source.per_row,
+        "row_taps": rows,
+        "column_taps": columns,
+        "height": rows.shape[1],
+        "width": columns.shape[1],
+    }
 
 
 def _both(events: Events, dense: Dense) -> dict[str, Any]:

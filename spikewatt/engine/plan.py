@@ -131,6 +131,8 @@ class Plan:
         product = Product(self.code.events(read, source), weight, windows, groups)
         self._count(node.name, self._counted(node, source), tables.fans(product))
         bias = np.zeros(1) if node.bias is None else node.bias.astype(np.float64)
+        if 1 < groups == source.channels == grid.channels:
+            return Sum(grid, addends=(self.code.depthwise(product, grid),), bias=bias.reshape(-1, 1, 1))
         return Sum(grid, (product,), bias=bias.reshape(-1, 1, 1))
 
     def _counted(self, node: n.Synapses, grid: Grid) -> Events:

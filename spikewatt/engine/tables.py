@@ -41,6 +41,11 @@ def block_width(given: Sum) -> int:
     return max(width for width in fits if grid.padded % width == 0)
 
 
+def taps_inside(window: n.Window, length: int) -> np.ndarray:
+    """[output, tap]: the input that it reads, or -1 for padding."""
+    return np.where(window.inside(length), window.taps(length), -1)
+
+
 def _taps_by_phase(window: n.Window, length: int) -> tuple[list[list[int]], np.ndarray, np.ndarray]:
     """Under a stride, a column meets only some taps: those of its phase, listed by rising output column.
 
@@ -86,7 +91,7 @@ def feed(product: Product, grid: Grid, width: int) -> tuple[dict[str, Any], int,
                 table[block, :, phase, inputs, : len(own), start - low : stop - low] = part
 
     step = across.dilation // math.gcd(across.dilation, across.stride)  # between the columns of two taps
-    sources = np.where(down.inside(source.grid.rows), down.taps(source.grid.rows), -1)
+    sources = taps_inside(down, source.grid.rows)
     fields = {
         **source.fields,
         "weights": table,

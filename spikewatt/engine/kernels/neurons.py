@@ -4,7 +4,7 @@ from typing import Any
 
 from spikewatt.engine.kernels import lanes as v16
 from spikewatt.engine.kernels.compiling import inlined, kernel
-from spikewatt.engine.kernels.lanes import LANES, fma, larger, load, load_constant, splat, store, where
+from spikewatt.engine.kernels.lanes import LANES, fma, larger, load, load_constant, splat, store, trunc, where
 from spikewatt.engine.kernels.structs import address_of, as_longs, shifted
 
 # Each group of 16 channels has these parameters, 16 floats apiece. Every reset is v × keep + offset.
@@ -78,30 +78,32 @@ def _sweep(
 
 
 @inlined
-def _decayed(value: float, keep: float) -> int:
-    product = int(value) * int(keep)
-    return product >> 12 if product >= 0 else -(-product >> 12)
+def _decayed(value: Any, keep: Any) -> Any:
+    """value × keep / 4096, toward 0. Each half of the value's 24 bits gives a product that a float holds."""
+    high = trunc(value * splat(1 / 4096))
+    return fma(high, keep, trunc(fma(high, splat(-4096), value) * keep * splat(1 / 4096)))
 
 
 @kernel
 def _sweep_loihi(op: Any, sums: Any, parameters: Any, v: Any, u: Any, out: Any, masks: Any) -> int:
-    """Its state has 24 bits, which a float holds exactly."""
-    width, top, spikes = op.width, 1 << 23, 0
-    for x in range(op.columns):
-        for vector in range(width // LANES):
-            mask = 0
-            for lane in range(LANES):
-                p = shifted(parameters, x * op.parameter_stride + vector * LANES * PER_CHANNEL + lane)
-                at = x * width + vector * LANES + lane
-                current = _decayed(u[at], p[CURRENT_DECAY]) + 64 * int(sums[at] + p[BIAS])
-                current += 2 * top * (int(current <= -top) - int(current > top))
-                voltage = min(max(_decayed(v[at], p[DECAY]) + current + int(p[LEAK]), 1 - top), top - 1)
-                fired = voltage > p[THRESHOLD]
-                sums[at], u[at], v[at] = 0, current, 0 if fired else voltage
-                mask |= int(fired) << lane
-                if op.traits & MEMBRANE:
-                    out[x * op.channels + vector * LANES + lane] = v[at]
-            masks[x * op.mask_stride + vector] = mask
+    """Its state has 24 bits, which a float holds exactly. The current wraps around, and the voltage stops."""
+    width, top, zero, spikes = op.width, 1 << 23, splat(0), 0
+    for vector in range(width // LANES):
+        channel = vector * LANES
+        for x in range(op.columns):
+            p, at = shifted(parameters, x * op.parameter_stride + channel * PER_CHANNEL), x * width + channel
+            kept = _decayed(load(u, at), load(p, CURRENT_DECAY))
+            given = splat(64) * trunc(load(sums, at) + load(p, BIAS))
+            wrap = where(kept + given > splat(-top), zero, splat(2 * top))
+            wrap = where(kept + given > splat(top), splat(-2 * top), wrap)
+            current = store(u, at, kept + (given + wrap))
+            voltage = _decayed(load(v, at), load(p, DECAY)) + current + trunc(load(p, LEAK))
+            voltage = where(voltage > splat(top - 1), splat(top - 1), larger(voltage, splat(1 - top)))
+            fired = voltage > load(p, THRESHOLD)
+            after = store(v, at, where(fired, store(sums, at, zero), voltage))
+            if op.traits & MEMBRANE:
+                store(out, x * op.channels + channel, after)
+            masks[x * op.mask_stride + vector] = mask = v16.mask_of(fired)
             spikes += v16.count_ones(mask)
     return spikes
 

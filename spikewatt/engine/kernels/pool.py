@@ -8,7 +8,7 @@ from spikewatt.engine.kernels.compiling import inlined, kernel
 from spikewatt.engine.kernels.lanes import LANES, larger, load, splat, store
 from spikewatt.engine.kernels.structs import FLOATS, INT, INTS, MASKS, Clock, Struct, as_longs, shifted
 
-_POOL: dict[str, Any] = {
+WINDOWS: dict[str, Any] = {
     "rows": INT,
     "columns": INT,
     "channels": INT,  # elements in one position
@@ -20,8 +20,8 @@ _POOL: dict[str, Any] = {
     "height": INT,
     "width": INT,
 }
-POOL_BITS = Struct(source=MASKS, out=MASKS, merged=MASKS, **_POOL)
-POOL_DENSE = Struct(source=FLOATS, out=FLOATS, **_POOL)
+POOL_BITS = Struct(source=MASKS, out=MASKS, merged=MASKS, **WINDOWS)
+POOL_DENSE = Struct(source=FLOATS, out=FLOATS, **WINDOWS)
 _bits, _dense = POOL_BITS.at, POOL_DENSE.at
 
 

@@ -3,6 +3,7 @@
 from spikewatt.engine.kernels.compiling import compiled
 from spikewatt.engine.kernels.conductance import CONDUCTANCE, conductance
 from spikewatt.engine.kernels.count import COUNT, count
+from spikewatt.engine.kernels.depthwise import DEPTHWISE, depthwise
 from spikewatt.engine.kernels.encoders import ENCODERS, encoders
 from spikewatt.engine.kernels.events import (
     FROM_BITS,
@@ -31,6 +32,7 @@ OPCODES = (
     OVER_TIME,
     CONDUCTANCE,
     ENCODERS,
+    DEPTHWISE,
     RECALL,
     REMEMBER,
 )
@@ -71,5 +73,7 @@ def execute(groups: int, group_count: int, base: int, length: int, steps: int) -
                     conductance(address, clock)
                 elif opcode == 10:
                     encoders(address, clock)
+                elif opcode == 11:
+                    depthwise(address, clock)
                 else:
-                    delay(address, clock, opcode == 12)
+                    delay(address, clock, opcode == 13)
