@@ -11,6 +11,7 @@ import zipfile
 import typer
 from zlib_ng import zlib_ng
 
+from spikewatt import heap
 from spikewatt.cli import bank, egomotion, export, hw, measure, profile, study, train
 from spikewatt.errors import UserError, brief
 
@@ -56,6 +57,7 @@ def run(name: str) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and ours need the cores
     gc.set_threshold(100_000)  # loading torch makes a million objects, and no garbage
     atexit.register(gc.freeze)
+    heap.keep_freed()
     vars(zipfile).update(zlib=zlib_ng, crc32=zlib_ng.crc32)  # unpacks event frames ten times as fast
     if not debug:
         warnings.simplefilter("ignore")

@@ -114,7 +114,7 @@ class Assembler:
             if (form.gain == 1).all():
                 return form
             if not form.addends and form.gain[0].size == 1:
-                folded = [replace(x, weight=x.weight * form.gain[..., None]) for x in form.products]
+                folded = [replace(x, gain=x.gain * form.gain.ravel()) for x in form.products]
                 return Sum(form.grid, tuple(folded), bias=form.bias)
         addend = form if isinstance(form, Bits) and grid in (None, form.grid) else self.dense(form, grid)
         return Sum(addend.grid, addends=(addend,))

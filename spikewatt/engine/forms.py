@@ -1,6 +1,7 @@
 """The forms that a signal takes in memory: event lists, spike masks or dense values."""
 
 import math
+import mmap
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -43,6 +44,15 @@ class Grid(NamedTuple):
             "Places in a layer, with its padding", self.rows << found, 2**31 - 1, "Use a smaller input."
         )
         return found
+
+
+def aligned(shape: int | Shape, dtype: Any) -> np.ndarray:
+    """Zeros that start on a cache line. Large ones take no memory until they are written."""
+    length = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    if length > 2**16:  # private, so that a forked process has its own
+        return np.frombuffer(mmap.mmap(-1, length, access=mmap.ACCESS_COPY), dtype).reshape(shape)
+    spare = np.zeros(length + 64, np.uint8)
+    return spare[-spare.ctypes.data % 64 :][:length].view(dtype).reshape(shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,6 +128,7 @@ class Product:
     weight: np.ndarray
     windows: tuple[Any, Any]
     groups: int = 1
+    gain: np.ndarray = field(default_factory=lambda: np.ones(1))  # of each output, or of all
 
 
 @dataclass(frozen=True, eq=False)

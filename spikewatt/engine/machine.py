@@ -1,13 +1,11 @@
 """Runs a plan: orders its operations, gives a thread its own memory, and feeds samples through in chunks."""
 
-import mmap
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from spikewatt.data.sparse import Frames, Sparse
-from spikewatt.engine.forms import Buffer, Events, View
+from spikewatt.engine.forms import Buffer, Events, View, aligned
 from spikewatt.engine.kernels import edges, program
 from spikewatt.engine.kernels.structs import Filled
 from spikewatt.engine.plan import Entry, Plan
@@ -17,15 +15,6 @@ CHUNK_STEPS = 512
 CHUNK_BYTES = 2**28  # address space; an event list touches only what it fills
 TOGETHER_BYTES = 2**21
 CHUNK_DENSE_BYTES = 2**23  # all of this is touched
-
-
-def _aligned(size: int, dtype: Any) -> np.ndarray:
-    """Zeros that start on a cache line. Large ones take no memory until they are written."""
-    length = size * np.dtype(dtype).itemsize
-    if length > 2**16:
-        return np.frombuffer(mmap.mmap(-1, length), dtype)
-    spare = np.zeros(length + 64, np.uint8)
-    return spare[-spare.ctypes.data % 64 :][:length].view(dtype)
 
 
 def _buffers(structs: Sequence[Filled]) -> Iterator[Buffer]:
@@ -44,8 +33,10 @@ def _settle(structs: Sequence[Filled]) -> None:
             if isinstance(value, list):
                 _settle(value)
             elif isinstance(value, np.ndarray):
-                table = struct.values[name] = _aligned(value.size, struct.struct.fields[name].dtype.name)
-                table.reshape(value.shape)[...] = value
+                kind = struct.struct.fields[name].dtype.name
+                if value.dtype != kind or value.ctypes.data % 64 or not value.flags.c_contiguous:
+                    table = struct.values[name] = aligned(value.shape, kind)
+                    table[...] = value
 
 
 class Program:
@@ -84,7 +75,7 @@ class Machine:
 
     def __init__(self, code: Program) -> None:
         self.code = code
-        self.memory = {b: _aligned(b.per_step * code.chunk + b.fixed, b.dtype) for b in code.buffers}
+        self.memory = {b: aligned(b.per_step * code.chunk + b.fixed, b.dtype) for b in code.buffers}
         self._structs: list[np.ndarray] = []
         self._slots: dict[Buffer, tuple[np.ndarray, int]] = {}
         self._address = self._pack(code.groups)
@@ -122,7 +113,7 @@ class Machine:
         memory[events.starts][: len(chunk.starts)] = chunk.starts
         for buffer, given in ((events.codes, chunk.cells), (events.values, chunk.values)):
             if len(given) > len(memory[buffer]):  # repeated cells can outnumber the cells
-                memory[buffer] = _aligned(2 * len(given), buffer.dtype)
+                memory[buffer] = aligned(2 * len(given), buffer.dtype)
                 packed, place = self._slots[buffer]
                 packed[place] = memory[buffer].ctypes.data
             memory[buffer][: len(given)] = given

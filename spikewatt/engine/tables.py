@@ -8,7 +8,7 @@ from numba.core import config
 from numba.core.codegen import get_host_cpu_features
 
 from spikewatt import limits
-from spikewatt.engine.forms import Bits, Buffer, Grid, Product, Sum, View, round_up
+from spikewatt.engine.forms import Bits, Buffer, Grid, Product, Sum, View, aligned, round_up
 from spikewatt.engine.kernels import conductance
 from spikewatt.engine.kernels import neurons as k
 from spikewatt.engine.kernels.encoders import FADED
@@ -81,13 +81,14 @@ def feed(product: Product, grid: Grid, width: int) -> tuple[dict[str, Any], int,
     lowest, highest = (outputs // group_out * group_in).T
     span = int((highest - lowest).max()) + group_in
 
-    table = np.zeros((blocks, down.size, len(taps), span, most, width), np.float32)
+    table = aligned((blocks, down.size, len(taps), span, most, width), np.float32)
+    gain = np.broadcast_to(product.gain, len(weight))
     for block, (low, high) in enumerate(outputs):
         for group in range(low // group_out, high // group_out + 1):
             start, stop = max(low, group * group_out), min(high + 1, (group + 1) * group_out)
             inputs = slice(group * group_in - lowest[block], (group + 1) * group_in - lowest[block])
             for phase, own in enumerate(taps):
-                part = weight[start:stop, :, :, own].transpose(2, 1, 3, 0)
+                part = weight[start:stop, :, :, own].transpose(2, 1, 3, 0) * gain[start:stop]
                 table[block, :, phase, inputs, : len(own), start - low : stop - low] = part
 
     step = across.dilation // math.gcd(across.dilation, across.stride)  # between the columns of two taps

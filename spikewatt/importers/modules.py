@@ -1,8 +1,6 @@
 """A torch module and its data → an executor: the simulator where the graph behaves like the module."""
 
 import contextlib
-import ctypes
-import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor, nn
 
-from spikewatt import counts
+from spikewatt import counts, heap
 from spikewatt.data.samples import Samples
 from spikewatt.data.sparse import dense
 from spikewatt.engine import alike
@@ -59,12 +57,6 @@ def _check_counts(fit: Fit, layers: list[counts.Layer], counted: np.ndarray) -> 
             )
 
 
-def _release_memory() -> None:
-    """glibc keeps the memory of freed tensors, which the simulator's own mappings cannot use."""
-    if sys.platform == "linux":
-        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
-
-
 def _checked_graph(subject: Subject, fit: Fit, output: np.ndarray, any_length: bool) -> Graph:
     if fit.trace.random:
         raise Inexpressible("it draws random numbers")
@@ -83,9 +75,9 @@ def _checked_graph(subject: Subject, fit: Fit, output: np.ndarray, any_length: b
     graph, emitted = rolled.graph()
     if not graph.inputs:
         raise Inexpressible("it reads no input")
-    _release_memory()
+    heap.release_freed()  # the simulator's own mappings cannot use it
     comparer = alike.Comparer(graph, list(emitted))
-    _release_memory()
+    heap.release_freed()
     found = comparer.compare(_first(fit), emitted)
     if cause := found.fault(output):
         raise Inexpressible(f"as a graph, {cause}")

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +22,7 @@ from spikewatt.importers.tracing.timeline import Timeline, by_step
 from spikewatt.importers.tracing.trace import Trace
 
 _KEPT_TIMELINES = 64
-_BATCH, _BATCH_VALUES = 256, 2**21  # samples, and values in the largest tensor
+_BATCH, _BATCH_VALUES = 256, 2**20  # samples, and values in the largest tensor
 
 
 @contextmanager
@@ -90,7 +90,10 @@ class TorchExecutor:
             self._free.append(subject)
 
     def _alone(self, x: np.ndarray) -> Ran:
-        trace = placed(self._record(x[None]), self._layout, len(x))
+        with closing(self._record(x[None])) as trace:
+            return self._counted(placed(trace, self._layout, len(x)))
+
+    def _counted(self, trace: Trace) -> Ran:
         self._place(trace)
         output, found = settle_outputs(trace), rows(trace)
         if others := [row.layer.name for key, row in found.items() if key not in self._rows]:
@@ -105,7 +108,11 @@ class TorchExecutor:
         return Sparse.of(output), np.concatenate(tables, axis=1)
 
     def _together(self, x: np.ndarray) -> list[Ran]:
-        trace, alone, size = self._record(x), self._first, len(x)
+        with closing(self._record(x)) as trace:
+            return self._each_counted(trace, len(x))
+
+    def _each_counted(self, trace: Trace, size: int) -> list[Ran]:
+        alone = self._first
         if size not in self._strides:
             self._strides[size] = batches.strides(trace, alone, size, self._layout != "time-first")
         for value, stride in zip(trace.values(), self._strides[size], strict=True):
@@ -124,6 +131,7 @@ class TorchExecutor:
     def _batch_size(self, fit: Fit) -> int:
         """Small models run many samples at once, if the first counts the same between others as alone."""
         size = min(_BATCH_VALUES // max(value.size for value in fit.trace.values()), _BATCH)
+        size = 4 if size in (2, 3) else size  # fewer would not repay the trial
         if (
             min(size, len(fit.samples)) < 4
             or fit.samples.ragged

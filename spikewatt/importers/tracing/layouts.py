@@ -115,7 +115,11 @@ def attempt(subject: Subject, samples: Samples, layout: str, x: np.ndarray, give
         layer = getattr(error, "layer", "")
         raise Misfit(f"{f'layer {layer!r}' if layer else 'forward'} fails ({brief(error)})") from error
     timeline = Timeline(trace)
-    return Fit(layout, samples, trace, timeline, _judged(trace, timeline, layout, given))
+    try:
+        return Fit(layout, samples, trace, timeline, _judged(trace, timeline, layout, given))
+    except Misfit:
+        trace.close()
+        raise
 
 
 def stretched(x: np.ndarray, steps: int) -> np.ndarray:

@@ -82,6 +82,13 @@ class Trace:
         for call in self.calls:
             yield from call.outputs
 
+    def close(self) -> None:
+        """Break its cycles. Until they were collected, they would split up the memory that tensors reuse."""
+        for call in self.calls:
+            call.outputs, call.inputs, call.args, call.kwargs = [], [], (), {}
+            call.chain = call.tally = call.emitted = None
+        self.calls, self.chains, self.results = [], [], []
+
 
 def chain_steps(chain: list[Call]) -> int:
     return chain[-1].first_step + (chain[-1].steps or 1)
