@@ -194,5 +194,8 @@ def npz(source: Path | IO[bytes], name: str) -> dict[str, Callable[[], Stored]]:
 def frames_key(keys: Sequence[str], name: str) -> str:
     known = [key for key in ("x", "frames") if key in keys] or (keys if len(keys) == 1 else [])
     if not known:
-        raise UserError(f"{name} holds {', '.join(keys) or 'nothing'}, but no frames under 'x'. {RESAVE}")
+        raise UserError(
+            f"{name} holds {', '.join(keys) or 'nothing'}, but no frames under 'x' "
+            f"and no events as t, x, y and p. {RESAVE}"
+        )
     return known[0]

@@ -3,7 +3,7 @@
 import io
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from spikewatt import limits
 from spikewatt.data import aedat3, arrays, cache, cameras, event_lists
-from spikewatt.data.recording import Recording, binning, event_samples, from_columns, joined
+from spikewatt.data.recording import CHUNK, Recording, binning, event_samples, from_columns, joined
 from spikewatt.data.samples import DataOptions, Samples, by_index
 from spikewatt.data.sparse import Sparse
 from spikewatt.errors import UserError
@@ -45,29 +45,42 @@ class File:
             return arrays.Stored.at(str(self.name), lambda: io.BytesIO(content), len(content))
         return arrays.npz(io.BytesIO(content), str(self.name))
 
-    def open(self) -> Recording | arrays.Stored:
+    def content(self, whole: bool = False) -> Iterator[Recording] | arrays.Stored:
+        """Its events, in chunks; or an array that does not say that it holds events."""
         name, kind = str(self.name), suffix(self.name)
         if kind == ".bin":
-            return cameras.nmnist(name, (self.unpack or self.path.read_bytes)())
+            return iter([cameras.nmnist(name, (self.unpack or self.path.read_bytes)())])
         if kind not in (".npy", ".npz"):
             if self.unpack:
                 raise UserError(f"{name} is inside an archive. Unpack it, and give the folder.")
-            return joined(name, event_lists.text(self.path) if kind in TEXT else cameras.chunks(self.path))
+            return event_lists.text(self.path) if kind in TEXT else cameras.chunks(self.path)
         stored = self.stored()
         if isinstance(stored, dict):
             if keys := event_lists.event_keys(list(stored)):
-                limits.check_packing(self.path, math.prod(stored[keys[0]]().shape))
-                return next(
-                    event_lists.named(name, [{key: stored[key]().whole(limits.EVENTS) for key in keys}])
-                )
-            stored = stored[arrays.frames_key(list(stored), name)]()
-        if stored.dtype.names:
-            rows = stored.whole(limits.EVENTS)
-            return next(event_lists.named(name, [{key: rows[key] for key in stored.dtype.names}]))
+                blocks = self.blocks([stored[key]() for key in keys], whole)
+                return event_lists.named(name, (dict(zip(keys, own, strict=True)) for own in blocks))
+            listed = "events" in stored and not {"x", "frames"} & set(stored)
+            stored = stored["events" if listed else arrays.frames_key(list(stored), name)]()
+        if names := stored.dtype.names:
+            blocks = self.blocks([stored], whole)
+            return event_lists.named(name, ({key: rows[key] for key in names} for (rows,) in blocks))
         if stored.shape[1:] == (4,) and _GESTURE.search(name):  # Tonic's copy, with times in ms
             x, y, p, t = stored.whole().T
-            return from_columns(name, t, x, y, p, 1e3)
+            return iter([from_columns(name, t, x, y, p, 1e3)])
         return stored
+
+    def blocks(self, columns: Sequence[arrays.Stored], whole: bool) -> Iterator[tuple[np.ndarray, ...]]:
+        """The same events of each array."""
+        if len({x.shape for x in columns}) > 1:
+            raise UserError(f"In {self.name}, t, x, y and p differ in length. Save one entry per event.")
+        limits.check_packing(self.path, sum(math.prod(x.shape) * x.dtype.itemsize for x in columns))
+        if whole:
+            return iter([tuple(x.whole(limits.EVENTS) for x in columns)])
+        return zip(*(x.blocks(CHUNK) for x in columns), strict=True)
+
+    def open(self) -> Recording | arrays.Stored:
+        content = self.content(whole=True)
+        return content if isinstance(content, arrays.Stored) else joined(str(self.name), content)
 
     def events(self) -> Recording:
         content = self.open()

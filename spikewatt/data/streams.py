@@ -1,7 +1,6 @@
 """A recording of any length, read in chunks and given back in the order of time."""
 
 import itertools
-import math
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
@@ -10,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from spikewatt import limits
-from spikewatt.data import cameras, event_lists, mvsec, recordings
-from spikewatt.data.recording import CHUNK, Recording, joined
+from spikewatt.data import event_lists, mvsec, recordings
+from spikewatt.data.arrays import Stored
+from spikewatt.data.recording import Recording, joined
 from spikewatt.errors import UserError
 from spikewatt.files import require
 
@@ -20,46 +19,16 @@ _KINDS = "Give a camera's file, a list of t, x, y and p, or MVSEC's data.hdf5."
 _KEPT: dict[str, Any] = {"t": np.int64, "x": np.int16, "y": np.int16, "p": np.bool_}
 
 
-def _from_arrays(path: Path) -> Iterator[Recording]:
-    stored, name = recordings.File(path, path).stored(), str(path)
-    if isinstance(stored, dict):
-        if keys := event_lists.event_keys(list(stored)):
-            columns = [stored[key]() for key in keys]
-            if len({x.shape for x in columns}) > 1 or len(columns[0].shape) != 1:
-                raise UserError(
-                    f"In {name}, t, x, y and p are not four lists of one length. Save one entry per event."
-                )
-            limits.check_packing(path, sum(math.prod(x.shape) * x.dtype.itemsize for x in columns))
-            parts = zip(*(x.blocks(CHUNK) for x in columns), strict=True)
-            return event_lists.named(name, (dict(zip(keys, own, strict=True)) for own in parts))
-        if "events" not in stored and len(stored) != 1:
-            raise UserError(
-                f"{name} holds {', '.join(stored) or 'nothing'}. Save the events as t, x, y and p."
-            )
-        stored = stored.get("events", next(iter(stored.values())))()
-    limits.check_packing(path, math.prod(stored.shape) * stored.dtype.itemsize)
-    if names := stored.dtype.names:
-        return event_lists.named(name, ({key: rows[key] for key in names} for rows in stored.blocks(CHUNK)))
-    if stored.shape[1:] != (4,):
-        raise UserError(f"{name} holds an array of {list(stored.shape)}, and no events. {_KINDS}")
-    return event_lists.unnamed(name, stored.blocks(CHUNK))
-
-
 def chunks(path: Path) -> Iterator[Recording]:
     require(path, _KINDS)
-    kind = recordings.suffix(path)
-    if kind in (".npz", ".npy"):
-        found = _from_arrays(path)
-    elif kind in mvsec.SUFFIXES:
-        found = mvsec.events(path)
-    elif kind in recordings.TEXT:
-        found = event_lists.text(path)
-    elif kind == ".bin":
-        found = iter([recordings.File(path, path).events()])
-    elif kind in cameras.SUFFIXES:
-        found = cameras.chunks(path)
-    else:
+    kind, file = recordings.suffix(path), recordings.File(path, path)
+    if kind not in (*recordings.SUFFIXES, *mvsec.SUFFIXES):
         raise UserError(f"{path} is of no known kind. {_KINDS}")
+    found = mvsec.events(path) if kind in mvsec.SUFFIXES else file.content()
+    if isinstance(found, Stored):
+        if found.shape[1:] != (4,):
+            raise UserError(f"{path} holds an array of {list(found.shape)}, and no events. {_KINDS}")
+        found = event_lists.unnamed(str(path), (rows for (rows,) in file.blocks([found], whole=False)))
     return itertools.chain(found, [joined(str(path), [])])
 
 

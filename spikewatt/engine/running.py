@@ -138,9 +138,9 @@ class Runner:
         counts, reading, writing = Counts(executor.layers, len(given)), threading.Lock(), threading.Lock()
         if given.labels is not None:
             counts.labels = given.labels[list(given.indices)]
-        blocks = given.block and isinstance(executor, Simulator) and not change and not self.pool.remote
-        least = executor.together(len(given.first())) if blocks else executor.batch  # type: ignore[attr-defined]
-        blocks, waiting, taken = blocks and least > 1, iter(given), 0
+        least, waiting, taken, in_blocks = executor.batch, iter(given), 0, None
+        if given.block and isinstance(executor, Simulator) and not change and not self.pool.remote:
+            least, in_blocks = executor.together(len(given.first())), partial(self._together, executor)
         most = least if executor.batch > 1 else max(_TURN_SAMPLES, 16 * least)
 
         def take(size: int) -> tuple[int, Callable[[], _Done] | None]:
@@ -148,8 +148,8 @@ class Runner:
             first, indices, taken = taken, given.indices[taken : taken + size], taken + size
             if not len(indices):
                 return first, None
-            if blocks and given.block:
-                return first, partial(self._together, given.block(indices))
+            if in_blocks and least > 1 and given.block:
+                return first, partial(in_blocks, given.block(indices))
             pendings = zip(indices, list(itertools.islice(waiting, size)), strict=True)
             return first, partial(self._simulate, change, ((index, pending()) for index, pending in pendings))
 
@@ -173,8 +173,8 @@ class Runner:
             self.pool.crew(work, len(given) if executor.parallel or self.pool.remote else 1)
         return counts
 
-    def _together(self, x: np.ndarray) -> _Done:
-        ran = self.job.executor.run_together(x)  # type: ignore[attr-defined]
+    def _together(self, simulator: Simulator, x: np.ndarray) -> _Done:
+        ran = simulator.run_together(x)
         return _Done._make(
             [*_read_out(ran[0], ran[1], edges.READOUTS.index(self.readout), len(x)), np.zeros(len(x))]
         )

@@ -50,8 +50,7 @@ def _counted(model: Entry, key: str) -> str:
 def _on_chip(energy: Entry) -> str:
     if energy["total_j"] is None:
         return "no fit" if energy["fits"] is False else "unknown"
-    ends = profile_page.span(energy["range_j"], "J")
-    return profile_page.total(energy) + f" ({ends})" * (ends != "-")
+    return profile_page.total(energy) + profile_page.bracketed_range(energy)
 
 
 def _groups(models: Sequence[Entry]) -> Iterator[list[list[str]]]:

@@ -34,6 +34,11 @@ def span(ends: Sequence[float] | None, unit: str) -> str:
     return f"{low if low_unit == high_unit else shown[0]}–{shown[1]}"
 
 
+def bracketed_range(energy: Entry) -> str:
+    ends = span(energy["range_j"], "J")
+    return f" ({ends})" * (ends != "-")
+
+
 def introduction(model: Entry) -> str:
     facts = [f"{model['parameters']:,} parameters"]
     if model["samples"]:

@@ -25,8 +25,7 @@ def _answer(model: Entry) -> Answer:
     costs = []
     for name in _priced(model)[:_DETAILED]:
         own = model["energy"][name]
-        ends = profile_page.span(own["range_j"], "J")
-        costs.append(f"{profile_page.total(own)} on {name}" + f" ({ends})" * (ends != "-"))
+        costs.append(f"{profile_page.total(own)} on {name}{profile_page.bracketed_range(own)}")
     unfit = [name for name, x in model["energy"].items() if x["fits"] is False]
     return Answer(
         f"{model['name']}: "

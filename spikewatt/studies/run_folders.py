@@ -22,6 +22,16 @@ def read_json(path: Path, latest: int = FORMAT) -> dict[str, Any]:
     return found
 
 
+def read_state(path: Path) -> dict[str, Any]:
+    """What an unfinished training has stored."""
+    from spikewatt.importers import checkpoints
+
+    state = checkpoints.read(path, trust=False)
+    with blame(f"{path} is damaged", "Delete it, and that model starts afresh."):
+        check_format(path, state["format"], FORMAT)
+    return state
+
+
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     write(path, json.dumps({"format": FORMAT, **content}, indent=1, allow_nan=False) + "\n")
 

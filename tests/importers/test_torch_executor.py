@@ -1,5 +1,7 @@
 """What the graph cannot express runs as the user's own module. What cannot be counted is refused."""
 
+import gc
+
 import numpy as np
 import pytest
 import snntorch as snn
@@ -13,6 +15,7 @@ from spikewatt import UserError
 from spikewatt.data.arrays import in_memory
 from spikewatt.importers.opening import ModelOptions, open_model
 from spikewatt.importers.tracing import cells, recorder
+from spikewatt.importers.tracing.trace import Call
 from tests.helpers import Net, graded, half, hooked_count, on_both, on_grid, on_torch, rows, spikes, total
 
 X = spikes(4, 8, 10, rate=0.4)
@@ -309,6 +312,19 @@ def test_a_batch_counts_as_its_samples_do_alone(forward, make, batched):
     for index in range(len(x)):
         alone = on_torch(net, x[index : index + 1]).counts[0]
         assert np.array_equal(alone.tables(0, 1), together.tables(index, index + 1))
+
+
+def test_traces_do_not_wait_for_the_collector():
+    def left(count):
+        gc.collect()
+        on_torch(with_neurons(neuron.IFNode), list(spikes(count, 1, 8, 10, rate=0.5)))
+        return sum(type(x) is Call for x in gc.get_objects())
+
+    gc.disable()
+    try:
+        assert left(2500) <= 1.2 * left(600)
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("make", [lambda: snn.Leaky(0.5, init_hidden=True), Own])

@@ -102,7 +102,7 @@ def test_no_output_depends_on_a_later_event(yaw):
 def test_order_polarity_and_chunks_change_nothing(yaw, monkeypatch):
     events = stripes(swing)
     clean, order = yaw(events), np.random.default_rng(0).permutation(len(events["t"]))
-    monkeypatch.setattr(streams, "CHUNK", 999)
+    monkeypatch.setattr("spikewatt.data.recordings.CHUNK", 999)
     pd.testing.assert_frame_equal(yaw(events | {"p": 2 * events["p"] - 1}), clean)
     for own in (order, np.argsort(events["t"] + 5 * order)):
         pd.testing.assert_frame_equal(yaw({key: x[own] for key, x in events.items()}), clean, atol=1e-5)
@@ -155,6 +155,16 @@ def test_every_format_streams_as_it_reads(shared, monkeypatch):
             assert np.array_equal(
                 getattr(parts, key), getattr(whole, key)[np.argsort(whole.t, kind="stable")]
             ), path
+
+
+@pytest.mark.parametrize("name", ["rec.npz", "user01_led.npz"])
+def test_an_array_of_events_streams_as_it_reads(tmp_path, name):
+    """The second is named like Tonic's copy of DVS128Gesture, whose times are in ms."""
+    x, y, p, t = np.random.default_rng(0).integers([100, 20, 2, 5000], size=(500, 4)).T
+    np.savez(path := tmp_path / name, events=np.stack([x, y, p, np.sort(t)], 1), label=3)
+    wanted = np.sort(t) * (1 if name == "rec.npz" else 1000)
+    assert np.array_equal(joined("", streams.chunks(path)).t, wanted)
+    assert np.array_equal(File(path, path).events().t, wanted)
 
 
 def test_memory_does_not_follow_the_recording():

@@ -23,9 +23,9 @@ from spikewatt.data.samples import DataOptions, Samples, by_index
 from spikewatt.data.sparse import digest
 from spikewatt.engine.running import Job, Runner
 from spikewatt.errors import UserError
-from spikewatt.files import check_format, write
+from spikewatt.files import write
 from spikewatt.graph.network import Graph
-from spikewatt.importers import checkpoints, ping_files
+from spikewatt.importers import ping_files
 from spikewatt.importers.tracing.executor import one_thread
 from spikewatt.models import checkpoint
 from spikewatt.models.bank import Member, Spec
@@ -178,8 +178,7 @@ def train(
         with run_folders.claimed(folder, "bank train", known[member.name], ("*.pth", "*.json")):
             state: State = {"format": run_folders.FORMAT, "history": [], "now": None}
             if (unfinished := folder / "resume").exists():
-                state = checkpoints.read(unfinished, trust=False)
-                check_format(unfinished, state["format"], run_folders.FORMAT)
+                state = run_folders.read_state(unfinished)
             while len(history := state["history"]) < member.spec.epochs:
                 state["now"], record = pool.call(
                     epoch, shared, member, state["now"], len(history), threads, None if pool.remote else stop

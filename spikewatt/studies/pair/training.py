@@ -24,8 +24,6 @@ from spikewatt.data import simulated, sources
 from spikewatt.data.samples import DataOptions, Samples
 from spikewatt.data.sparse import Sparse, dense, digest
 from spikewatt.errors import UserError, choice
-from spikewatt.files import check_format
-from spikewatt.importers import checkpoints
 from spikewatt.models import builtin, checkpoint, gesture
 from spikewatt.studies import run_folders
 
@@ -133,8 +131,7 @@ class _Course:
         )
         optimizer, history, kept = torch.optim.Adam(net.parameters()), list[dict[str, float]](), {}
         if unfinished.exists():
-            state = checkpoints.read(unfinished, trust=False)
-            check_format(unfinished, state["format"], run_folders.FORMAT)
+            state = run_folders.read_state(unfinished)
             net.load_state_dict(state["net"])
             optimizer.load_state_dict(state["optimizer"])
             torch.set_num_threads(state["threads"])  # torch's sums depend on it
