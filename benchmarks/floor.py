@@ -1,6 +1,5 @@
 """What stops the gesture and N-MNIST networks from going faster, on one core; and both without AVX-512."""
 
-import mmap
 import os
 import sys
 import tempfile
@@ -13,6 +12,7 @@ from benchmarks import peers
 from benchmarks.cases import CASES
 from benchmarks.timing import HEADER, best, one_core, row, run
 from spikewatt.data import arrays
+from spikewatt.engine.forms import aligned
 from spikewatt.engine.kernels import lanes
 from spikewatt.engine.kernels.structs import pointer_to, shifted
 from spikewatt.engine.running import Runner
@@ -24,7 +24,10 @@ AVX2 = {
     "ATEN_CPU_CAPABILITY": "avx2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
 }
-
+LEVELS = (
+    ("— adding its {} weights of small layers to sums in memory", "first"),
+    ("— streaming its {} weights of large layers", "second"),
+)
 
 filled, grow, flush = lanes.registers(8)
 
@@ -40,9 +43,23 @@ def stream(weights, times):
 
 def cache_rate():
     """Weights a second, for a loop that does nothing but add up 256 KiB from the second-level cache."""
-    weights = np.frombuffer(mmap.mmap(-1, 2**18), np.float32)
+    weights = aligned(2**16, np.float32)
     weights[:] = 0
     return 4000 * len(weights) / best(lambda: stream(weights, 4000), 8)
+
+
+@numba.njit
+def add_up(sums, weights, times):
+    for _ in range(times):
+        for vector in range(len(sums) // lanes.LANES):
+            at, own = vector * lanes.LANES, pointer_to(sums)
+            lanes.store(own, at, lanes.load(own, at) + lanes.load(pointer_to(weights), at))
+
+
+def adding_rate():
+    """Weights a second, for a loop that does nothing but add 8 KiB to sums in the first-level cache."""
+    sums, weights = aligned((2, 2**11), np.float32)
+    return 50_000 * len(sums) / best(lambda: add_up(sums, weights, 50_000), 8)
 
 
 def measure(name, mode, batch):
@@ -53,10 +70,9 @@ def measure(name, mode, batch):
         arrays.settled(arrays.in_memory(x))
     )
     counts = Runner(job).run()
-    large = [
-        name for name, layer in counts.layers.items() if 4 * layer.weights > 2**16
-    ]  # past the first level
-    operations = sum(counts.per_sample(name, "graded_ops_all").mean() for name in large)
+    operations = np.zeros(2)  # of layers that fit the first-level cache, and of the others
+    for name, layer in counts.layers.items():
+        operations[int(4 * layer.weights > 2**16)] += counts.per_sample(name, "graded_ops_all").mean()
     events = sum(counts.per_sample(name, "events").mean() for name in counts.layers)
     ours, idle = (
         best(lambda own=own: [job.executor.run(sample) for sample in own], 5) / len(x) for own in (x, 0 * x)
@@ -77,7 +93,7 @@ def main():
     if not older:
         print(HEADER)
     with one_core():
-        rate = cache_rate()
+        rates = np.array([adding_rate(), cache_rate()])
         for own in (("gesture", "m", 1), ("nmnist", "s", 200)):
             title, operations, events, ours, idle, theirs = measure(*own)
             row(
@@ -87,22 +103,14 @@ def main():
                 "the simulator alone, beside SpikingJelly's counter",
             )
             if not older:
-                streaming = operations / rate
-                speeds = f"at the second-level cache's {4e-9 * rate:.0f} GB/s"
-                row(
-                    f"— streaming its {operations / 1e6:.3g} M weights of large layers",
-                    streaming,
-                    theirs,
-                    speeds,
-                )
-                row("— a silent sample", idle, theirs, "scanning the input, and updating the neurons")
-                row("— the two together", streaming + idle, theirs, "the floor of this design")
-                each = f"{1e9 * (ours - streaming - idle) / events:.0f} ns for each of {events:,.0f} events"
-                row(
-                    "— the rest: small layers, and listing and counting events",
-                    ours - streaming - idle,
-                    note=each,
-                )
+                for (task, level), count, rate in zip(LEVELS, operations, rates, strict=True):
+                    speed = f"at the {level}-level cache's {4e-9 * rate:.0f} GB/s"
+                    row(task.format(f"{count / 1e6:.3g} M"), count / rate, note=speed)
+                floor = (operations / rates).sum() + idle
+                row("— a silent sample", idle, note="scanning the input, and updating the neurons")
+                row("— the three together", floor, theirs, "the floor of this design")
+                each = f"{1e9 * (ours - floor) / events:.0f} ns for each of {events:,.0f} events"
+                row("— the rest: listing, counting and addressing events", ours - floor, note=each)
     if not older and os.uname().machine == "x86_64":
         with tempfile.TemporaryDirectory() as empty:
             print(

@@ -16,7 +16,7 @@ from benchmarks.timing import CORES, run
 
 PEERS = {"SpikingJelly": peers.spikingjelly_operations, "NeuroBench": peers.neurobench_operations}
 REPEATS, FEW = 2, 4
-IMPORTS = "import spikewatt.cli, spikewatt.api, spikewatt.importers.opening, spikewatt.studies.profiling"
+IMPORTS = "import spikewatt.cli.app, spikewatt.api, spikewatt.importers.opening, spikewatt.studies.profiling"
 
 
 def time_peer(name, folder, peer, mode, batch):

@@ -317,7 +317,7 @@ def test_a_batch_counts_as_its_samples_do_alone(forward, make, batched):
 def test_traces_do_not_wait_for_the_collector():
     def left(count):
         gc.collect()
-        on_torch(with_neurons(neuron.IFNode), list(spikes(count, 1, 8, 10, rate=0.5)))
+        on_torch(with_neurons(neuron.IFNode), list(spikes(count, 1, 8, 10, rate=0.5)), executor="torch")
         return sum(type(x) is Call for x in gc.get_objects())
 
     gc.disable()
