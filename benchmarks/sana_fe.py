@@ -1,7 +1,9 @@
 """Loihi 1 energy and speed beside SANA-FE, with its constants, on one core."""
 
+import contextlib
 import itertools
 import os
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -42,7 +44,8 @@ def theirs(bias, weights):
     chip = sanafe.SpikingChip(arch)
     chip.load(net)
     start = time.perf_counter()
-    result = chip.sim(STEPS, timing_model="simple", processing_threads=1)  # its fastest
+    with contextlib.redirect_stdout(sys.stderr):
+        result = chip.sim(STEPS, timing_model="simple", processing_threads=1)  # its fastest
     return result, time.perf_counter() - start
 
 
