@@ -187,7 +187,7 @@ CASES = {
         neurobench_gesture,
         ("s",),
         (4, 16),
-        500,
+        2000,
     ),
     "recurrent": Case(
         "Recurrent 700-256-20, T = 100", networks.recurrent_net, recurrent, ("s",), (64, 256, 1024), 20_000

@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+from functools import partial
 
 import numba
 import numpy as np
@@ -62,7 +63,7 @@ def adding_rate():
     return 50_000 * len(sums) / best(lambda: add_up(sums, weights, 50_000), 8)
 
 
-def measure(name, mode, batch):
+def measure(name, batch):
     torch.manual_seed(0)
     case = CASES[name]
     x = case.prepare(net := case.build())[:100]
@@ -84,7 +85,8 @@ def measure(name, mode, batch):
         events,
         ours,
         idle,
-        best(lambda: peers.spikingjelly_operations(net, given, batch, mode), 2) / batch,
+        min(best(partial(peers.spikingjelly_operations, net, given, batch, mode), 4) for mode in "sm")
+        / batch,
     )
 
 
@@ -94,7 +96,7 @@ def main():
         print(HEADER)
     with one_core():
         rates = np.array([adding_rate(), cache_rate()])
-        for own in (("gesture", "m", 1), ("nmnist", "s", 200)):
+        for own in (("gesture", 1), ("nmnist", 200)):
             title, operations, events, ours, idle, theirs = measure(*own)
             row(
                 title + ", with AVX2 alone" * older,
