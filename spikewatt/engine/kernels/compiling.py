@@ -20,7 +20,7 @@ COMPILING = "Compiling spikewatt's kernels. This is done once, and takes up to h
 
 
 class _Cache(FunctionCache):
-    """Numba's own first imports all that it could compile, and SciPy's BLAS: 60 MB and 0.3 s of every run."""
+    """Numba's own first imports all that it could compile, and SciPy's BLAS, on every run."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         rtsys.initialize(context)

@@ -45,14 +45,8 @@ def _by_event(op: Any, first: int, last: int, table: Any, pruned: bool, ones: bo
         units, fractions = units + number, fractions + (number == 0)
         graded, unit = graded + fan, unit + number * fan
         graded_all, unit_all = graded_all + fans[0], unit_all + number * fans[0]
-    table[2], table[3], table[4], table[5], table[6], table[7] = (
-        units,
-        fractions,
-        graded,
-        unit,
-        graded_all,
-        unit_all,
-    )
+    table[2], table[3] = units, fractions
+    table[4], table[5], table[6], table[7] = graded, unit, graded_all, unit_all
 
 
 @inlined

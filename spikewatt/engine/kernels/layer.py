@@ -84,10 +84,8 @@ def layer(address: int, clock: Clock) -> None:
                         for y in range(band):
                             add_feed(feed, shifted(op.sums, y * op.sums_row), block, top + y, t)
                 if marked:
-                    own, v = (
-                        shifted(op.parameters, channel * PER_CHANNEL),
-                        shifted(op.v, channel * rows * columns * carried),
-                    )
+                    own = shifted(op.parameters, channel * PER_CHANNEL)
+                    v = shifted(op.v, channel * rows * columns * carried)
                     masks = shifted(op.masks, t * rows * op.mask_row + channel // LANES)
                     op.spikes[t * op.stride] += sweep_marked(op, own, v, masks)
                     continue
