@@ -1,4 +1,4 @@
-"""Networks that nothing was tuned to, through the Python call: widths, kernels, firing rates and lengths."""
+"""Other networks, through the Python call: widths, kernels, firing rates and lengths."""
 
 import sys
 from itertools import pairwise

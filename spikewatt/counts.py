@@ -3,7 +3,7 @@
 import itertools
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -91,6 +91,11 @@ def columns(layers: Sequence[Layer]) -> dict[tuple[str, str], int]:
     return {key: column for column, key in enumerate(keys)}
 
 
+def stretches(breaks: np.ndarray) -> Iterator[tuple[int, int]]:
+    """Where each stretch of a list starts and stops. `breaks[i]` is non-zero if one ends with item i."""
+    return itertools.pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), len(breaks) + 1])
+
+
 @dataclass(frozen=True)
 class About:
     """What was run, in the words that reports print."""
@@ -150,9 +155,8 @@ class Counts:
         """
         offsets, widths = self.places[first:last].T
         ends = offsets + widths * self.steps[first:last] * (len(self.columns) + 1)
-        breaks = np.flatnonzero((offsets[1:] != ends[:-1]) | (widths[1:] != widths[:-1])) + 1
         parts = []
-        for start, stop in itertools.pairwise([0, *breaks.tolist(), len(offsets)]):
+        for start, stop in stretches((offsets[1:] != ends[:-1]) | (widths[1:] != widths[:-1])):
             self.spool.seek(offsets[start])
             parts.append(
                 np.frombuffer(self.spool.read(ends[stop - 1] - offsets[start]), f"<u{widths[start]}")

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from spikewatt.counts import Counts
+from spikewatt.counts import Counts, stretches
 from spikewatt.errors import UserError
 from spikewatt.hwconfigs import schema
 from spikewatt.profilers import analytical, cores, dense, layer_cores
@@ -139,8 +139,7 @@ class Course:
 
 def _blocks(counts: Counts) -> Iterator[range]:
     ends = np.cumsum(counts.steps) * len(counts.columns) // _BLOCK_VALUES
-    edges = [0, *(np.flatnonzero(np.diff(ends)) + 1).tolist(), len(counts)]
-    return map(range, edges, edges[1:])
+    return itertools.starmap(range, stretches(np.diff(ends)))
 
 
 def walk(counts: Counts, bills: Sequence[Bill]) -> Course:
@@ -154,9 +153,7 @@ def walk(counts: Counts, bills: Sequence[Bill]) -> Course:
             np.cumsum(steps) - steps,
         )
         step = np.arange(len(rows)) - np.repeat(firsts, steps)
-        for start, stop in itertools.pairwise(
-            [0, *(np.flatnonzero(np.diff(steps)) + 1).tolist(), len(steps)]
-        ):
+        for start, stop in stretches(np.diff(steps)):
             alike = rows[firsts[start] :][: (stop - start) * steps[start]]  # samples of one length
             table[: steps[start]] += alike.reshape(stop - start, steps[start], -1).sum(axis=0)
         hits = rows[:, -1] - 1 == np.repeat(counts.labels[block.start : block.stop], steps)

@@ -69,7 +69,6 @@ def _consensus(rates: np.ndarray, bursts: np.ndarray, alone: bool) -> tuple[floa
     Each must be borne out by the unit upstream, unless units stand `alone`.
     """
     delay = bursts["delay"]
-    apart, age = np.abs(delay - bursts["upstream_delay"]), bursts["upstream_age"]
     # A unit that faces the other way fires too, from one edge to the next, but more slowly.
     sure = rates[delay <= np.median(delay) if alone else _borne_out(bursts, 0.3, 0.3)]
     net = np.sign(sure).sum()
@@ -79,6 +78,7 @@ def _consensus(rates: np.ndarray, bursts: np.ndarray, alone: bool) -> tuple[floa
     rate = np.sign(net) * abs(
         sure[np.argmax(np.cumsum(np.sign(sure)) >= abs(net) / 2)]
     )  # noise cancels in this median
+    apart, age = np.abs(delay - bursts["upstream_delay"]), bursts["upstream_age"]
     for _ in range(3):  # that test favours long delays, so it only starts a mean with even limits
         ratio = rate / rates
         expected = delay / ratio
