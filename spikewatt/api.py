@@ -48,6 +48,8 @@ def profile(
     layout: str | None = None,
     readout: str = "sum",
     neuron: str | type | Sequence[str | type] = (),
+    analog: str | type | Sequence[str | type] = (),
+    output: str | int | None = None,
     dt: float | None = None,
     fire_on_ties: bool = False,
     bits: int | None = None,

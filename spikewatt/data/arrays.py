@@ -33,11 +33,14 @@ def checked(frames: np.ndarray, where: str) -> np.ndarray:
 
 
 def is_binary(frames: np.ndarray) -> bool:
-    return bool(frames.max() <= 1 and (frames.dtype.kind in "bu" or ((frames == 0) | (frames == 1)).all()))
+    """Whether frames hold only spikes: 0 and 1, and −1 for a spike of the other sign."""
+    if frames.max() > 1 or frames.dtype.kind in "bu":
+        return bool(frames.max() <= 1)
+    return bool(((frames == 0) | (frames == 1)).all() or ((frames == 0) | (np.abs(frames) == 1)).all())
 
 
 def with_class(samples: Samples, binary: bool) -> Samples:
-    why = "only 0 and 1" if binary else "values other than 0 and 1"
+    why = "only 0 and ±1" if binary else "values other than 0 and ±1"
     return replace(samples, spikes=binary, why=why, presumed=False)
 
 

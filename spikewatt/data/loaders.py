@@ -144,7 +144,7 @@ def _spooled(
                 f"{where} has frames of {list(x.shape[1:])}, and the first {list(shape)}. Make them alike."
             )
         binary = binary and arrays.is_binary(x)
-        spool.write(index, x.astype(np.uint8) if binary else x)
+        spool.write(index, x.astype(np.uint8) if binary and x.min() >= 0 else x)
         labels.append(y)
     ragged = len({place[1] for place in spool.places.values()}) > 1
     found = Samples(name, shape, list(spool.places), by_index(spool.read), form="array", ragged=ragged)

@@ -71,8 +71,9 @@ class _Done(NamedTuple):
 
 def _read_out(out: Sparse, table: np.ndarray, readout: int, count: int = 1) -> tuple[np.ndarray, ...]:
     answers, scores = edges.answers(out.starts, out.cells, out.values, math.prod(out.shape), readout, count)
-    if len(answers) < len(table):
-        answers = np.append(np.full(len(table) - len(answers), -1), answers)
+    if len(answers) != len(table):  # the model answers more or less often than its neurons step
+        given_by_then = np.arange(1, len(table) + 1) * len(answers) // len(table)
+        answers = np.append(-1, answers)[given_by_then]
     return table, answers, scores, np.full(count, len(table) // count)
 
 

@@ -90,6 +90,19 @@ def is_binary(graph: Graph, name: str) -> bool:
     return keeps and all(is_binary(graph, source) for source in node.inputs)
 
 
+def sums_input_spikes(graph: Graph) -> str:
+    """A node that adds up the input's spikes before any weights do, where those of opposite sign would cancel."""
+    signals = classify(graph)
+    carrying = {node.name for node in graph.inputs if node.spikes}
+    for name, node in graph.nodes.items():
+        is_plumbing = isinstance(signals[name], Spikes) and not isinstance(node, n.AnyNeuron)
+        if is_plumbing and not carrying.isdisjoint(node.inputs):
+            if isinstance(node, n.Add | n.OverTime) or (isinstance(node, n.Pool) and node.mode != "max"):
+                return name
+            carrying.add(name)
+    return ""
+
+
 def with_arrivals(graph: Graph) -> tuple[Graph, dict[str, str]]:
     """Add nodes that count how many spikes reach each place, whatever they are scaled by on the way.
 
@@ -109,6 +122,8 @@ def with_arrivals(graph: Graph) -> tuple[Graph, dict[str, str]]:
         if counter != name:
             node = graph.nodes[name]
             match node:
+                case n.Affine() if not np.all(passes := np.logical_or(node.scale, node.shift)):
+                    node = replace(node, scale=passes.astype(np.float64), shift=0.0)
                 case n.Affine():
                     node = n.Reshape(shape=graph.shapes[name], inputs=node.inputs)
                 case n.Pool(mode="avg"):

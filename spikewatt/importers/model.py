@@ -17,6 +17,12 @@ from spikewatt.graph.quantising import quantised
 from spikewatt.importers import graphs
 
 
+def _names(modules: str | type | Sequence[str | type]) -> list[str]:
+    """Layers and classes, each by its name."""
+    listed = [modules] if isinstance(modules, str | type) else modules
+    return [module if isinstance(module, str) else module.__name__ for module in listed]
+
+
 @dataclass(frozen=True)
 class ModelOptions:
     arch: Any = None  # a name, FILE.py:callable, or a callable
@@ -25,6 +31,8 @@ class ModelOptions:
     layout: str | None = None
     readout: str = "sum"
     neuron: str | type | Sequence[str | type] = ()
+    analog: str | type | Sequence[str | type] = ()
+    output: str | int | None = None
     dt: float | None = None
     executor: str | None = None
     fire_on_ties: bool = False
@@ -32,11 +40,14 @@ class ModelOptions:
 
     @property
     def neurons(self) -> list[str]:
-        classes = [self.neuron] if isinstance(self.neuron, str | type) else self.neuron
-        return [own if isinstance(own, str) else own.__name__ for own in classes]
+        return _names(self.neuron)
+
+    @property
+    def analogs(self) -> list[str]:
+        return _names(self.analog)
 
     def __post_init__(self) -> None:
-        choice("--layout", self.layout, ("time-first", "batch-first", "step", "static", None))
+        choice("--layout", self.layout, ("time-first", "batch-first", "time-last", "step", "static", None))
         choice("--readout", self.readout, ("sum", "max", "last"))
         choice("--executor", self.executor, ("events", "torch", None))
         if self.dt is not None and not 0 < self.dt < math.inf:
@@ -66,9 +77,10 @@ class Model:
     @property
     def parameters(self) -> int:
         if not isinstance(self.network, Graph):
-            return sum(
-                x.numel() for x in self.network.parameters() if type(x).__name__ != "UninitializedParameter"
-            )
+            from torch import nn
+
+            parameters = (x for _, x in nn.Module.named_parameters(self.network))
+            return sum(x.numel() for x in parameters if not nn.parameter.is_lazy(x))
         synapses = [node for node in self.network.nodes.values() if isinstance(node, n.Synapses)]
         return sum(node.weight.size + (0 if node.bias is None else node.bias.size) for node in synapses)
 
@@ -111,8 +123,12 @@ class Model:
     def _float_job(self, samples: Samples, seed: int) -> Job:
         if isinstance(self.network, Graph):
             return graphs.prepare(self.network, samples, self.notes)
-        from spikewatt.importers import modules
+        from spikewatt.importers.torch import preparing
 
-        own = self.options
-        job = modules.prepare(self.network, samples, own.layout, own.neurons, seed, own.executor)
+        options = self.options
+        overrules = preparing.Overrules(options.neurons, options.analogs)
+        output = None if options.output is None else str(options.output)
+        job = preparing.prepare(
+            self.network, samples, preparing.Options(options.layout, overrules, output, options.executor, seed)
+        )
         return replace(job, notes=[*self.notes, *job.notes])

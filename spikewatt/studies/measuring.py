@@ -44,9 +44,9 @@ def _one_pass(model: Model, job: running.Job, device: str, batch: int) -> Callab
         return lambda: list(job.executor.run_all(frames))
     import torch
 
-    from spikewatt.importers.tracing.fresh import Fresh
+    from spikewatt.importers.torch.tracing.module_copy import ModuleCopy
 
-    net, calls = Fresh(model.network, device), []
+    net, calls = ModuleCopy(model.network, device), []
     for first in range(0, len(frames), batch):
         stack = np.stack(
             [dense(x)[: 1 if job.layout == "static" else None] for x in frames[first : first + batch]]

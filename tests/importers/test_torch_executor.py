@@ -14,8 +14,8 @@ import spikewatt
 from spikewatt import UserError
 from spikewatt.data.arrays import in_memory
 from spikewatt.importers.opening import ModelOptions, open_model
-from spikewatt.importers.tracing import cells, recorder
-from spikewatt.importers.tracing.trace import Call
+from spikewatt.importers.torch.tracing import cells
+from spikewatt.importers.torch.tracing.trace import Call
 from tests.helpers import Net, graded, half, hooked_count, on_both, on_grid, on_torch, rows, spikes, total
 
 X = spikes(4, 8, 10, rate=0.4)

@@ -67,9 +67,9 @@ def test_without_a_meter_there_is_no_number(cli, powercap):
 
 def test_idle_power_is_taken_off(cli, monkeypatch):
     """A machine that idles at 10 W, and spends 2 J on each batch."""
-    from spikewatt.importers.tracing.fresh import Fresh
+    from spikewatt.importers.torch.tracing.module_copy import ModuleCopy
 
-    spent, drive = [time.perf_counter(), 0], Fresh.drive
+    spent, drive = [time.perf_counter(), 0], ModuleCopy.drive
 
     def joules():
         (then, work), spent[:] = spent, [time.perf_counter(), 0]
@@ -80,7 +80,7 @@ def test_idle_power_is_taken_off(cli, monkeypatch):
         return drive(self, *arguments)
 
     monkeypatch.setattr(meters, "POLL_S", 60)
-    monkeypatch.setattr(Fresh, "drive", counted)
+    monkeypatch.setattr(ModuleCopy, "drive", counted)
     monkeypatch.setattr(meters, "rapl", lambda: meters.Meter("RAPL", "a fake", joules))
     arguments = (
         "measure",

@@ -24,9 +24,10 @@ _count = COUNT.at
 
 @inlined
 def _whole(value: Any) -> Any:
-    """The unit events that a value stands for; none if it is no positive whole number."""
-    number = np.int32(min(max(value, np.float32(0)), np.float32(2**30)))
-    return number if np.float32(number) == value else np.int32(0)
+    """The unit events that a value stands for; none if it is no whole number."""
+    size = abs(value)
+    number = np.int32(min(size, np.float32(2**30)))
+    return number if np.float32(number) == size else np.int32(0)
 
 
 @inlined

@@ -1,0 +1,1 @@
+"""Reads neurons, spikes and time from the structure of a trace."""

@@ -1,0 +1,41 @@
+"""What the recorder and the counter share: each sees every torch operation of a run, in order."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from spikewatt.importers.torch.tracing.trace import ModulePath
+
+_MAX_POOLS = (torch.nn.functional.max_pool2d, torch.max_pool2d)
+
+
+class Observer(TorchFunctionMode):
+    """Numbers the operations. Two runs that take the same path give each one the same position."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.position = -1
+        self.running: list[tuple[ModulePath, nn.Module | None]] = [(("",), None)]
+        self.inside: nn.Module | None = None  # a neuron whose dynamics are not ours, while it runs
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.position += 1
+        return self.observe(function, args, kwargs or {})
+
+    def apply(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Run a function of our own as if it were one of torch's operations."""
+        return self.__torch_function__(function, (), args)
+
+    def observe(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+
+def execute(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Run an operation. A 2-D max-pool finds the same maxima several times faster with channels last."""
+    if function in _MAX_POOLS and args and args[0].ndim == 4:
+        channels_last = args[0].contiguous(memory_format=torch.channels_last)
+        return function(channels_last, *args[1:], **kwargs).contiguous()
+    return function(*args, **kwargs)
