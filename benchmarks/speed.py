@@ -78,7 +78,9 @@ def measure(name, folder):
         f"{seconds * 1e3:.3g}" if seconds < 1 else f"{seconds * 1e3:.0f}"
         for seconds, _ in [(one, 0), *others.values()]
     ]
-    with_torch = f", spikewatt.importers.torch.preparing, {case.build.__module__ if not case.model else 'torch'}"
+    with_torch = (
+        f", spikewatt.importers.torch.preparing, {case.build.__module__ if not case.model else 'torch'}"
+    )
     own = run([sys.executable, "-c", IMPORTS + with_torch * (not case.model or "WEIGHTS" in case.model)])[1]
     above, peers_above = high - own, memory - run([sys.executable, "-c", "import benchmarks.speed"])[1]
     memories = f"{above:.0f} ({low - own:.0f})", f"{peers_above:.0f}", f"{above / peers_above:.2f}"

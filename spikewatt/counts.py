@@ -13,7 +13,7 @@ SYNAPSE_FIELDS = (
     "runs",  # how often the model ran the layer
     "events",  # non-zero inputs
     "units",  # their sum: an input n is n unit events
-    "fractions",  # inputs that are no positive whole number, and so have no unit view
+    "fractions",  # inputs that are no whole number, and so have no unit view
     "graded_ops",  # events × the non-zero weights that each meets
     "unit_ops",  # the same for unit events
     "graded_ops_all",  # the last two again, paying for zero weights too
@@ -79,6 +79,11 @@ class Layer:
         return SYNAPSE_FIELDS if self.reads else NEURON_FIELDS
 
     @property
+    def fires(self) -> bool:
+        """False for a layer of leaky integrators, which have no threshold."""
+        return self.kind != "li" and "no threshold" not in self.traits
+
+    @property
     def row(self) -> str:
         """A module that runs in several places has one Layer for each, and one row in reports."""
         name, _, number = self.name.rpartition("#")
@@ -124,6 +129,7 @@ class Counts:
         self.seconds = np.zeros(samples)  # 0 where a sample's duration is unknown
         self.labels = np.full(samples, -1)
         self.predictions = np.zeros(samples, np.int64)
+        self.ties = 0  # of those, how many had several best classes
         self.totals = np.zeros((samples, len(self.columns)), np.int64)
         self.places = np.zeros((samples, 2), np.int64)  # in the spool: offset, and bytes per entry
         self.spool = tempfile.SpooledTemporaryFile(max_size=2**20)  # noqa: SIM115

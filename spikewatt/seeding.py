@@ -112,7 +112,8 @@ def seeded(seed: int, own_generators: Sequence[Any] = ()) -> Iterator[Draws]:
     if "torch" in sys.modules:
         generators.append(sys.modules["torch"].default_generator)
     states = [_state_of(generator) for generator in generators]
-    for number, generator in enumerate(generators):
+    for generator in generators:
+        number = own_generators.index(generator) + 1 if generator in own_generators else 0
         _reseed(generator, (seed + number) % 2**32)
     draws, default_rng = Draws(generators), np.random.default_rng
 

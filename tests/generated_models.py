@@ -196,7 +196,9 @@ class Surrogate(nn.Module):
 
 def first_state(design, drive):
     """The membrane, a second variable and the last spikes, as the design keeps them."""
-    blank = torch.zeros(design.fixed_batch, drive.shape[-1]) if design.fixed_batch else torch.zeros_like(drive)
+    blank = (
+        torch.zeros(design.fixed_batch, drive.shape[-1]) if design.fixed_batch else torch.zeros_like(drive)
+    )
     if design.state in ("stacked", "written"):
         return torch.stack([blank] * 3)
     if design.state == "joined":
@@ -232,7 +234,9 @@ def update(design, fire, feedback, state, drive):
         state[0], state[1], state[2] = v.clone(), other.clone(), spikes
         return spikes, state
     if design.state in ("stacked", "joined"):
-        return spikes, torch.stack([v, other, spikes]) if design.state == "stacked" else torch.cat([v, other, spikes], -1)
+        return spikes, torch.stack([v, other, spikes]) if design.state == "stacked" else torch.cat(
+            [v, other, spikes], -1
+        )
     return spikes, (v, other, spikes)
 
 

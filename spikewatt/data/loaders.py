@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from spikewatt import limits
+from spikewatt import limits, seeding
 from spikewatt.data import arrays, event_lists
 from spikewatt.data.recording import binning
 from spikewatt.data.samples import DataOptions, Samples, by_index, class_labels
@@ -101,11 +101,12 @@ class _Spool:
 
 
 def samples(source: Any, options: DataOptions, frame: Sequence[int] | None, name: str = "") -> Samples:
-    import torch
-
     name = name or f"the {type(source).__name__}"
-    with blame(f"{name} failed", "Run with --debug for the traceback."), torch.random.fork_rng(devices=[]):
-        torch.manual_seed(options.seed)
+    generators = seeding.generators_of([source, getattr(source, "dataset", None)])
+    with (
+        blame(f"{name} failed", "Run with --debug for the traceback."),
+        seeding.seeded(options.seed, generators),
+    ):
         access = _random_access(source, name)
         if access is None:
             return _spooled(name, enumerate(_unbatched(source, name)), options, frame)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from spikewatt import callables
+from spikewatt import callables, seeding
 from spikewatt.data import (
     aedat3,
     arrays,
@@ -132,7 +132,8 @@ def _open(data: Any, options: DataOptions, frame: Frame, name: str = "") -> Samp
         path = Path(data).expanduser()
         return _folder(path, options, frame) if path.is_dir() else _file(path, options, frame)
     if inspect.isclass(data) or (callable(data) and not hasattr(data, "__getitem__")):
-        with blame(f"{name or 'The data function'} failed", "Run with --debug for the traceback."):
+        failure = blame(f"{name or 'The data function'} failed", "Run with --debug for the traceback.")
+        with failure, seeding.seeded(options.seed):
             made = data(**({"split": options.split} if "split" in inspect.signature(data).parameters else {}))
         return _open(made, options, frame, name)
     x, *rest = data if isinstance(data, tuple) and len(data) == 2 else (data,)

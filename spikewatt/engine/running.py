@@ -19,6 +19,7 @@ from spikewatt.data.sparse import Frames, Sparse
 from spikewatt.engine.kernels import edges
 from spikewatt.engine.simulator import Ran, Simulator
 from spikewatt.errors import UserError
+from spikewatt.graph import signals
 from spikewatt.graph.folding import without_readout
 from spikewatt.graph.network import Graph
 
@@ -50,13 +51,26 @@ class Job:
     layout: str = ""  # how its torch module takes time
     dt: float | None = None  # its step in seconds, where it has one
     readout: str | None = None  # the model's own reduction over time
+    answers_once: bool = False  # it has a reduction over time of its own, known or not
     around: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
 
     @classmethod
     def of(cls, graph: Graph, samples: Samples, notes: Sequence[str] = ()) -> "Job":
         """A final reduction over time is left to the readout, which then has an answer for every step."""
         steps, how = without_readout(graph)
-        return cls(Simulator(steps), samples, notes, graph=graph, readout=how and how.replace("mean", "sum"))
+        if name := signals.sums_input_spikes(graph):
+            samples = samples.mapped(partial(_of_one_sign, name), True)
+        readout = how and how.replace("mean", "sum")
+        return cls(Simulator(steps), samples, notes, graph=graph, readout=readout, answers_once=bool(how))
+
+
+def _of_one_sign(node: str, index: int, frames: Frames) -> Frames:
+    if ((frames.values if isinstance(frames, Sparse) else frames) < 0).any():
+        raise UserError(
+            f"Sample {index} has negative spikes, which the simulator would let cancel others in {node!r}. "
+            "Give --executor torch for a torch model, or --input analog."
+        )
+    return frames
 
 
 class _Done(NamedTuple):
@@ -181,17 +195,24 @@ class Runner:
         )
 
 
+def _ties(scores: np.ndarray) -> int:
+    """How many samples have several best classes, by the tolerance with which the first is chosen."""
+    best = scores.max(axis=1, keepdims=True)
+    return int(((scores >= best - edges.TIE * np.abs(best)).sum(axis=1) > 1).sum())
+
+
 def _record(counts: Counts, samples: Samples, first: int, found: _Done) -> None:
     totals = counts.record(first, found.table, found.steps, found.answers)
     counts.seconds[first : first + len(totals)] = (
         found.steps * samples.frame_s if samples.frame_s else found.seconds
     )
+    counts.ties += _ties(found.scores)
     if not first:
         counts.about = About(classes=found.scores.shape[1])
     spiking = [name for name, layer in counts.layers.items() if layer.reads == "spikes"]
     if (broken := totals[:, [counts.columns[name, "fractions"] for name in spiking]]).any():
         sample, layer = np.argwhere(broken)[0]
         raise UserError(
-            f"Layer {spiking[layer]!r} is given spikes that are no whole numbers from 0 up, in "
+            f"Layer {spiking[layer]!r} is given spikes that are no whole numbers, in "
             f"sample {samples.indices[first + sample]}. Use --input analog for such data."
         )

@@ -132,3 +132,17 @@ def model_in(content: Any, path: Path) -> tuple[torch.nn.Module | dict[str, torc
     key = (usual or list(inner))[0]
     notes = [f"weights taken from {key!r}, of {', '.join(map(repr, inner))}"] * (len(inner) > 1)
     return (inner[key] if isinstance(inner[key], torch.nn.Module) else model_in(inner[key], path)[0]), notes
+
+
+def settings_in(content: Any, depth: int = 3) -> dict[str, Any]:
+    """The plain values that a training script saved beside its weights, such as its arguments."""
+    entries = vars(content) if isinstance(content, argparse.Namespace | types.SimpleNamespace) else content
+    if not isinstance(entries, Mapping) or not depth or _is_weights(entries):
+        return {}
+    settings = {}
+    for key, value in entries.items():
+        if isinstance(value, int | float | str | None):
+            settings[str(key)] = value
+        elif not any(word in str(key).lower() for word in ("optim", "schedul", "scaler")):
+            settings |= settings_in(value, depth - 1)
+    return settings

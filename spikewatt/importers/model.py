@@ -113,6 +113,8 @@ class Model:
 
     def job(self, samples: Samples, seed: int = 0) -> Job:
         job, bits = self._float_job(samples, seed), self.options.bits
+        if job.answers_once and self.options.readout != "sum":
+            raise UserError(f"{self.name} reduces its output over time by itself. Leave out --readout.")
         if bits is None:
             return job
         if job.graph is None:
@@ -129,6 +131,8 @@ class Model:
         overrules = preparing.Overrules(options.neurons, options.analogs)
         output = None if options.output is None else str(options.output)
         job = preparing.prepare(
-            self.network, samples, preparing.Options(options.layout, overrules, output, options.executor, seed)
+            self.network,
+            samples,
+            preparing.Options(options.layout, overrules, output, options.executor, seed),
         )
         return replace(job, notes=[*self.notes, *job.notes])

@@ -24,10 +24,23 @@ _CHANGES = {
 
 
 def _describes_itself(path: Path, options: ModelOptions) -> None:
-    if options.arch or options.layout or options.neurons or options.executor == "torch":
-        raise UserError(
-            f"{path} describes itself. --arch, --layout, --neuron and --executor are for torch models."
-        )
+    given = {
+        "--arch": options.arch,
+        "--arch-arg": options.arch_args,
+        "--layout": options.layout,
+        "--neuron": options.neurons,
+        "--analog": options.analogs,
+        "--output": options.output is not None,
+        "--executor": options.executor == "torch",
+    }
+    for flag in (flag for flag, value in given.items() if value):
+        raise UserError(f"{path} describes itself, and {flag} is for torch models. Leave it out.")
+
+
+def _needs_no_architecture(name: object, options: ModelOptions, arch_is_used: bool = False) -> None:
+    if options.arch_args or (options.arch is not None and not arch_is_used):
+        flag = "--arch-arg" if options.arch_args else "--arch"
+        raise UserError(f"{name} is a whole model already, so {flag} would change nothing. Leave it out.")
 
 
 def _from_graph_file(path: Path, options: ModelOptions) -> Model:
@@ -51,6 +64,40 @@ def _from_graph_file(path: Path, options: ModelOptions) -> Model:
     raise UserError(f"{path} is HDF5, but neither NIR nor Lava-DL. If it is the data, give it with --data.")
 
 
+def _from_code(code: Any, arguments: Mapping[str, Any]) -> Any:
+    """Call a class or a function. A module that is built already is copied, so that it keeps its weights."""
+    from torch import nn
+
+    from spikewatt.importers.torch.tracing.module_copy import copied
+
+    if not isinstance(code, nn.Module):
+        return code(**arguments)
+    if arguments:
+        raise UserError("--arch names a module that is built already. Leave out --arch-arg.")
+    return copied(code)
+
+
+def _assumed_neurons(arch: Any, arguments: Mapping[str, Any], content: Any, path: Path) -> list[str]:
+    """A note on the neurons of a built-in architecture, unless the file's own settings tell of others."""
+    from spikewatt.importers import checkpoints
+
+    assumed = (
+        builtin.assumptions(arch, arguments)
+        if isinstance(arch, str) and arch in builtin.ARCHITECTURES
+        else {}
+    )
+    if not assumed:
+        return []
+    neurons = builtin.describe_neurons(assumed)
+    if clash := builtin.contradiction(checkpoints.settings_in(content), assumed):
+        key, value, meaning = clash
+        way_out = (
+            f"Give --arch-arg tau={value}" if meaning == "tau" else "Give your own --arch FILE.py:callable"
+        )
+        raise UserError(f"{path} was trained with {key}={value}, and {arch} has {neurons}. {way_out}.")
+    return [f"{arch} assumes {neurons}"]
+
+
 def _built(arch: Any, arguments: Mapping[str, Any], weights: dict[str, Any]) -> Any:
     from torch import nn
 
@@ -59,13 +106,13 @@ def _built(arch: Any, arguments: Mapping[str, Any], weights: dict[str, Any]) -> 
     if isinstance(arch, str) and not callables.names_code(arch):
         choice("--arch", arch, (*builtin.ARCHITECTURES, "FILE.py:callable", "module:callable"))
     try:
-        if arch in builtin.ARCHITECTURES:
+        if isinstance(arch, str) and arch in builtin.ARCHITECTURES:
             own = next(
                 (x for x in unprefixed(weights) if not any(key.startswith("module.") for key in x)), weights
             )
             module = builtin.build(arch, own, **arguments)
         else:
-            module = (callables.load(arch) if isinstance(arch, str) else arch)(**arguments)
+            module = _from_code(callables.load(arch) if isinstance(arch, str) else arch, arguments)
     except Exception as error:
         cause = error.__cause__ or error
         change = next((change for word, change in _CHANGES.items() if word in str(cause).lower()), None)
@@ -100,9 +147,12 @@ def _from_checkpoint(path: Path, options: ModelOptions) -> Model:
     if card := card_of(content, path):
         if arch not in (None, card.arch):
             raise UserError(f"{path} says that it is a {card.arch}. Leave out --arch.")
+        for key in (key for key, value in arguments.items() if card.arch_args.get(key) != value):
+            raise UserError(f"{path} records its own architecture. Leave out --arch-arg {key}.")
         arch, arguments = card.arch, card.arch_args
     saved, notes = checkpoints.model_in(content, path)
     if not isinstance(saved, dict):
+        _needs_no_architecture(path, options, arch_is_used=named)
         return Model(path.stem, saved, options, notes)
     if ping_files.holds_one(saved):
         _describes_itself(path, options)
@@ -110,13 +160,20 @@ def _from_checkpoint(path: Path, options: ModelOptions) -> Model:
     if arch is None:
         raise _needs_arch(path, saved)
     module = _built(arch, arguments, saved)
-    return Model(path.stem, module, options, notes + weights.load(module, saved, path), card)
+    notes += weights.load(module, saved, path)
+    if card:
+        assumed = builtin.assumptions(arch, arguments)
+        notes += [builtin.describe_neurons(assumed)] if assumed else []
+    else:
+        notes += _assumed_neurons(arch, arguments, content, path)
+    return Model(path.stem, module, options, notes, card)
 
 
 def open_model(given: Any, options: ModelOptions) -> Model:
     if type(given).__module__ == "spikewatt.models.ping_module":
         return own_networks.from_ping_module(given, options)
     if isinstance(given, Graph) or hasattr(given, "named_modules"):
+        _needs_no_architecture(type(given).__name__, options)
         return Model(type(given).__name__, given, options)
     if not isinstance(given, str | Path):
         raise UserError(
@@ -127,7 +184,10 @@ def open_model(given: Any, options: ModelOptions) -> Model:
         _describes_itself(path, options)
         return own_networks.encoders(str(given), options)
     if not path.exists() and given in builtin.ARCHITECTURES:
-        return Model(str(given), _built(given, options.arch_args, {}), options, ["untrained"], trained=False)
+        if options.arch not in (None, given):
+            raise UserError(f"{given} is an architecture itself. Leave out --arch, or give a checkpoint.")
+        notes = ["untrained", *_assumed_neurons(given, options.arch_args, {}, path)]
+        return Model(str(given), _built(given, options.arch_args, {}), options, notes, trained=False)
     path = path if path.exists() else builtin.EXAMPLES.get(str(given), path)
     path = path / ping_files.SELECTED if (path / ping_files.SELECTED).is_file() else path
     require(path, "Give a checkpoint, a NIR file, a Lava-DL network, or 'example'.")

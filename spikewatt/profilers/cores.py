@@ -45,7 +45,7 @@ class Chip:
         """A population's work, as if on one core."""
         time = self.profile.time
         synops = [term for feed in group.feeds for term in self._operations(feed)] + group.pooled
-        updates: Amount = [((group.layer.name, "runs"), group.size * tariff.use(time.neuron_update))]
+        updates = group.updates(tariff.use(time.neuron_update))
         return times(synops, tariff.use(time.synop)) + updates + times(group.spikes, tariff.use(time.spike))
 
     def price(self, tariff: Tariff) -> None:
@@ -64,7 +64,7 @@ class Chip:
                 tariff.charge("traffic", layer.name, messages, use(energy.message))
                 tariff.billed += times(synops, accounting.price(layer))
             name = group.layer.name
-            tariff.charge("neurons", name, [((name, "runs"), group.size)], use(energy.neuron_update))
+            tariff.charge("neurons", name, group.updates(), use(energy.neuron_update))
             tariff.charge("neurons", name, group.spikes, use(energy.spike))
         if time.synop or time.tick:
             loads = [

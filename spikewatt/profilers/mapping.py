@@ -64,13 +64,14 @@ def cuts(population: Population, limits: CoreLimits, fit: Fit) -> list[Cut]:
     reads = [_reads(feed, grid, block) for feed in feeds]
     window = neurons * (math.prod(population.pool.window) if population.pool else 0)
     synapses = window * (not limits.shares_kernels)
-    for feed in feeds:
+    for feed in population.stored_feeds:
         stored = feed.nonzero_weights if limits.skips_zero_weights else feed.weights
         if feed.kernel and limits.shares_kernels:
             synapses = synapses + stored * block[0] / grid[0]
         else:
             synapses = synapses + feed.dense_macs * stored / max(feed.weights, 1) * neurons / population.size
-    memory, axons = synapses * (limits.bits_per_synapse or limits.weight_bits or 8) / 8, sum(reads, window)
+    memory = synapses * (limits.bits_per_synapse or limits.weight_bits or 8) / 8
+    axons = sum((_reads(feed, grid, block) for feed in population.stored_feeds), window)
     room = (neurons <= limits.neurons_per_core) & (axons <= (limits.axons_per_core or math.inf))
     room &= memory <= (limits.synapse_memory or math.inf)
     if not room.any():  # the first block is a single neuron

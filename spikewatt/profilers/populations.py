@@ -22,6 +22,16 @@ class Population:
     pooled: Amount = field(default_factory=list)  # events into its windows
     graded: bool = False  # those are numbers
 
+    @property
+    def stored_feeds(self) -> list[Layer]:
+        """Weights that feed it several times over are stored once."""
+        return list({feed.row: feed for feed in self.feeds}.values())
+
+    def updates(self, weight: float = 1.0) -> Amount:
+        """How often its neurons are updated. Those of a layer of weights are, whenever that runs."""
+        layers = self.feeds if self.layer.reads and not self.pool else [self.layer]
+        return [((layer.name, "runs"), self.size * weight) for layer in layers]
+
 
 def arriving(layer: Layer, graded: bool) -> Amount:
     return [((layer.name, "events" if graded else "units"), 1)]
@@ -57,12 +67,21 @@ def populations(layers: Sequence[Layer]) -> list[Population]:
                 found[-1].feeds = [
                     feed for feed in feeds if homes.setdefault(feed.name, found[-1]) is found[-1]
                 ]
-    for layer in layers:
-        if layer.reads and layer.name not in homes:  # a readout or a ReLU layer needs neurons of its own
-            reader = next((x for x in layers if x.reads and layer.name in x.after), None)
-            sent = times(arriving(reader, True), layer.outputs / reader.inputs) if reader else []
-            found.append(Population(layer, layer.outputs, layer.shape, sent, [layer]))
-    return found
+    return [*found, *_without_neurons([x for x in layers if x.reads and x.name not in homes], layers)]
+
+
+def _without_neurons(homeless: Sequence[Layer], layers: Sequence[Layer]) -> list[Population]:
+    """A readout or a ReLU layer needs neurons of its own: one set, in however many places it runs."""
+    placed: dict[tuple[str, int], Population] = {}
+    for layer in homeless:
+        reader = next((x for x in layers if x.reads and layer.name in x.after), None)
+        sent = times(arriving(reader, True), layer.outputs / reader.inputs) if reader else []
+        group = placed.setdefault(
+            (layer.row, layer.outputs), Population(layer, layer.outputs, layer.shape, [])
+        )
+        group.spikes = [*group.spikes, *sent]
+        group.feeds.append(layer)
+    return list(placed.values())
 
 
 def check_kinds(fit: Fit, kinds: Kinds, layers: Sequence[Layer], graded: bool, fractional: set[str]) -> None:

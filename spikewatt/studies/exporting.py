@@ -201,7 +201,9 @@ def export(
     assert job.graph is not None
     if model.options.bits and to == "lava" and (name := _overflowing(job)):
         raise UserError(f"The input of layer {name!r} passes Loihi's 16 bits on this data. Use fewer --bits.")
-    target = pkgutil.resolve_name(TARGETS[to])(job.graph, Settings(streaming, job.dt or model.dt))
+    target = pkgutil.resolve_name(TARGETS[to])(
+        job.graph, Settings(streaming, job.dt or model.dt or model.options.dt)
+    )
     found: dict[str, Any] = {
         "format": report.FORMAT,
         "name": model.name,

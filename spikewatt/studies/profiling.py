@@ -10,11 +10,12 @@ from spikewatt.counts import About, Counts
 from spikewatt.data import arrays, sources
 from spikewatt.data.samples import DataOptions, Samples
 from spikewatt.engine import running
-from spikewatt.errors import NotEvents
+from spikewatt.errors import NotEvents, UserError
 from spikewatt.importers.opening import Model
 
 # Given a model's name and its number of samples, it gives the function to tell of those done.
 Progress = Callable[[str, int], contextlib.AbstractContextManager[Callable[[int], None]]]
+_LISTED = 5  # silent layers that a note names
 
 
 def quiet(name: str, total: int) -> contextlib.AbstractContextManager[Callable[[int], None]]:
@@ -46,9 +47,29 @@ def run(
     return described(counts, model, job)
 
 
+def _doubts(counts: Counts) -> list[str]:
+    """Notes on what a user would not expect of a working network."""
+    spikes: dict[str, int] = {}
+    for layer in counts.layers.values():
+        if not layer.reads and layer.fires:
+            spikes[layer.row] = spikes.get(layer.row, 0) + int(counts.per_sample(layer.name, "spikes").sum())
+    silent = [repr(name) for name, count in spikes.items() if not count]
+    notes = []
+    if silent and len(silent) == len(spikes):
+        notes.append("no neuron ever fired")
+    elif silent:
+        more = f" and {len(silent) - _LISTED} more layers" if len(silent) > _LISTED else ""
+        notes.append(f"{', '.join(silent[:_LISTED])}{more} never fired")
+    if counts.ties:
+        notes.append(
+            f"{counts.ties:,} of {len(counts):,} answers came from a tie, and went to the first class"
+        )
+    return notes
+
+
 def described(counts: Counts, model: Model, job: running.Job) -> Counts:
     given, kind = job.samples, "spikes" if job.samples.spikes else "analog"
-    notes = [*given.notes, f"input taken as {kind} ({given.why})", *job.notes]
+    notes = [*given.notes, f"input taken as {kind} ({given.why})", *_doubts(counts), *job.notes]
     if given.labels is not None and counts.accuracy is None:
         notes.append(f"no accuracy: {counts.about.classes} outputs, and labels up to {counts.labels.max()}")
     about: dict[str, Any] = {
@@ -102,4 +123,16 @@ def count(
         runs.append(
             run(model, samples, options.seed, pool, progress) if samples else _structure(model, options)
         )
+    if on_paper:
+        _require_densities_used(runs)
     return runs
+
+
+def _require_densities_used(runs: Sequence[Counts]) -> None:
+    for counts in (counts for counts in runs if not counts.layers):
+        raise UserError(
+            f"--density needs the shape of the input, and {counts.about.name} does not state it. "
+            "Give --data in its place."
+        )
+    if not any(layer.reads == "spikes" for counts in runs for layer in counts.layers.values()):
+        raise UserError("--density is for layers that read spikes, and no model has any. Leave it out.")

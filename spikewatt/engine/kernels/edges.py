@@ -6,6 +6,7 @@ from spikewatt.engine.kernels.compiling import compiled
 from spikewatt.engine.kernels.lanes import lowest_one, nonzero_bytes
 
 READOUTS = ("sum", "max", "last")
+TIE = 1e-6  # scores that are this close to the best, as a share of it, tie with it
 
 
 @compiled
@@ -54,6 +55,6 @@ def answers(
                 if t > first and readout != 2:
                     score = every[sample, at] + score if readout == 0 else max(every[sample, at], score)
                 every[sample, at], top, now[at] = score, max(top, score), 0
-            while every[sample, found[t]] < top - 1e-6 * abs(top):
+            while every[sample, found[t]] < top - TIE * abs(top):
                 found[t] += 1
     return found, every / steps if readout == 0 else every

@@ -16,7 +16,7 @@ from spikewatt.importers.torch.counting.executor import Setup, TorchExecutor, on
 from spikewatt.importers.torch.counting.plan import Brief, Plan, SamplesMix
 from spikewatt.importers.torch.counting.worker import Counted, Worker
 from spikewatt.importers.torch.evidence import layouts, populations
-from spikewatt.importers.torch.evidence.batching import Batching, batching_of
+from spikewatt.importers.torch.evidence.batching import Batching, with_batching
 from spikewatt.importers.torch.evidence.network import Knowledge, Network
 from spikewatt.importers.torch.evidence.readings import WORDS, Grade
 from spikewatt.importers.torch.to_graph.check import GraphCheck
@@ -42,7 +42,9 @@ def _is_stock(module: nn.Module) -> bool:
 
     def is_known(part: nn.Module) -> bool:
         home, name = type(part).__module__, type(part).__name__
-        stock = home.startswith(_STOCK_HOMES) or (home.startswith("spikingjelly.") and name in _STEPWISE_CLASSES)
+        stock = home.startswith(_STOCK_HOMES) or (
+            home.startswith("spikingjelly.") and name in _STEPWISE_CLASSES
+        )
         hooked = part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part)
         return stock and not hooked and getattr(part, "running_mean", 0) is not None
 
@@ -66,7 +68,9 @@ def prepare(module: nn.Module, samples: Samples, options: Options) -> Job:
 def _require_finite(module: nn.Module) -> None:
     for name, x in (*named_parameters(module), *nn.Module.named_buffers(module)):
         if not nn.parameter.is_lazy(x) and (x.isnan().any() or (x.ndim > 1 and x.isinf().any())):
-            raise UserError(f"{name!r} holds NaN or infinity. Use a checkpoint from before training diverged.")
+            raise UserError(
+                f"{name!r} holds NaN or infinity. Use a checkpoint from before training diverged."
+            )
 
 
 def _require_overrules_used(subject: Subject, plan: Plan) -> None:
@@ -74,7 +78,9 @@ def _require_overrules_used(subject: Subject, plan: Plan) -> None:
     ran = {scope for call in plan.trace.calls for scope in call.path}
     for word in subject.overrules.neurons:
         if word not in rows and ran.isdisjoint(subject.module_names[word]):
-            raise UserError(f"--neuron {word}: the model runs no module of that class or name. Check the name.")
+            raise UserError(
+                f"--neuron {word}: the model runs no module of that class or name. Check the name."
+            )
     for word in plan.network.unused_analog_words():
         raise UserError(f"--analog {word}: nothing of that class or name makes spikes. Check the name.")
     for word in subject.overrules.analog:
@@ -87,7 +93,9 @@ def _notes(plan: Plan, data_steps: int, batching: Batching) -> list[str]:
     """The last one says how the model takes time."""
     notes = [batching.note] if batching.note else []
     if len(plan.outputs) > 1:
-        keys = ", ".join(output.key for output in plan.outputs[:6]) + (", ..." if len(plan.outputs) > 6 else "")
+        keys = ", ".join(output.key for output in plan.outputs[:6]) + (
+            ", ..." if len(plan.outputs) > 6 else ""
+        )
         notes.append(f"output {plan.output.key} was scored, of {keys}")
     words = WORDS[plan.layout]
     if plan.layout == "static" and plan.steps > 1:
@@ -97,35 +105,16 @@ def _notes(plan: Plan, data_steps: int, batching: Batching) -> list[str]:
     return [*notes, words]
 
 
-def _layout_and_batching(search: layouts.LayoutSearch, samples: Samples) -> tuple[layouts.Found, Batching]:
-    found = search.find(samples)
-    if _is_stock(search.subject.original) and len(found.reading.frames) == 1:
-        return found, Batching(any_size=True)
-    batching = batching_of(search, found.probe or found.reading)
-    if batching.size == 1 and not batching.any_size:
-        for other in search.equivalents(found):
-            if (others := batching_of(search, other.probe or other.reading)).any_size:
-                return other, others
-    return found, batching
-
-
-def _first_plan(worker: Worker, found: layouts.Found, setup: Setup) -> tuple[Setup, Plan]:
-    """The plan for the first sample, with what a longer run has shown, at the batch that the model needs."""
-    brief, reading, probe = setup.brief, found.reading, found.probe or found.reading
-    network: Network | None = reading.network
-    if len(probe.frames) < setup.batching.size:
-        network = None
-        frames = np.repeat(probe.frames, setup.batching.size, axis=0)
-        longer = worker.plan(frames, brief, setup.seed)
-    else:
-        longer = Plan(probe.network, brief, probe.frames.shape, worker.fans)
-    if probe.grade is Grade.STEP_FOR_STEP:
-        setup = replace(setup, brief=longer.brief_for_short_runs(brief))
-    if found.probe is None:
-        return setup, longer
-    if network is None:
-        return setup, worker.plan(setup.frames, setup.brief, setup.seed)
-    return setup, Plan(Network(network.trace, setup.brief.knowledge), setup.brief, setup.frames.shape, worker.fans)
+def _first_plan(worker: Worker, found: layouts.Found, brief: Brief) -> tuple[Brief, Plan]:
+    """The plan for the first sample, and the brief with what the longest run has shown."""
+    longest = found.probe or found.reading
+    plan = Plan(longest.network, brief, longest.frames.shape, worker.fans)
+    if longest.grade >= Grade.CARRIES_STATE:
+        brief = plan.brief_for_short_runs(brief)
+    if found.probe is not None:
+        network = Network(found.reading.network.trace, brief.knowledge)
+        plan = Plan(network, brief, found.reading.frames.shape, worker.fans)
+    return brief, plan
 
 
 def _prepared(module: nn.Module, samples: Samples, options: Options) -> Job:
@@ -135,22 +124,26 @@ def _prepared(module: nn.Module, samples: Samples, options: Options) -> Job:
         analog = {word: subject.module_names[word] for word in options.overrules.analog}
         knowledge = Knowledge(samples.spikes, analog)
         search = layouts.LayoutSearch(subject, knowledge, options.seed, options.layout)
-        found, batching = _layout_and_batching(search, samples)
+        found, batching = search.find(samples), Batching(any_size=True)
+        if not _is_stock(subject.original) or len(found.reading.frames) > 1:
+            found, batching = with_batching(search, samples, found)
         reading, samples = found.reading, found.reading.samples
         classes = 0 if samples.labels is None else int(samples.labels.max()) + 1
-        frames = np.repeat(reading.frames[:1], batching.size, axis=0)
-        brief = Brief(reading.layout, knowledge, options.output, classes)
-        setup = Setup(brief, batching, frames, options.seed, 0 if samples.ragged else len(samples))
-        worker = Worker(subject)
+        frames, worker = np.array(reading.frames), Worker(subject)
         try:
-            setup, plan = _first_plan(worker, found, setup)
+            brief, plan = _first_plan(
+                worker, found, Brief(reading.layout, knowledge, options.output, classes)
+            )
         except SamplesMix:
             raise UserError(
                 "The model fails on one sample and mixes those of a batch, so no sample has a cost of its own. "
                 "Make it run at batch 1, as by giving its batch norm running statistics."
             ) from None
+        setup = Setup(brief, batching, frames, options.seed, 0 if samples.ragged else len(samples))
         if not plan.rows:
-            raise UserError("The model ran no weights and no neurons, so there is nothing to count. Check --arch.")
+            raise UserError(
+                "The model ran no weights and no neurons, so there is nothing to count. Check --arch."
+            )
         _require_overrules_used(subject, plan)
         populations.require_settled(plan.clock.populations, plan.network, options.overrules.neurons)
         plan, counted = worker.count_or_plan_again(plan, frames, setup.brief, options.seed, thorough=True)
@@ -159,9 +152,12 @@ def _prepared(module: nn.Module, samples: Samples, options: Options) -> Job:
             graph = _graph(worker, setup, samples, options, plan, counted)
         except Inexpressible as reason:
             if options.executor == "events":
-                raise UserError(f"The simulator cannot run this model: {reason}. Leave out --executor.") from None
+                raise UserError(
+                    f"The simulator cannot run this model: {reason}. Leave out --executor."
+                ) from None
             executor = TorchExecutor(worker, setup, plan)
-            return Job(executor, samples, notes, str(reason), layout=plan.layout, around=one_thread)
+            job = Job(executor, samples, notes, str(reason), layout=plan.layout, around=one_thread)
+            return replace(job, answers_once=len(counted.outputs[0]) == 1 < plan.steps)
     if plan.layout == "static":
         shape = (plan.steps, *samples.shape)
         samples = replace(samples.mapped(lambda _, x: np.broadcast_to(dense(x), shape)), form="repeated")
@@ -169,7 +165,9 @@ def _prepared(module: nn.Module, samples: Samples, options: Options) -> Job:
     return replace(Job.of(graph, samples, notes), layout=plan.layout, dt=dt)
 
 
-def _graph(worker: Worker, setup: Setup, samples: Samples, options: Options, plan: Plan, counted: Counted) -> Graph:
+def _graph(
+    worker: Worker, setup: Setup, samples: Samples, options: Options, plan: Plan, counted: Counted
+) -> Graph:
     if options.executor == "torch":
         raise Inexpressible("it was asked for")
     if options.overrules.analog and any(plan.network.analog_words(chain[0]) for chain in plan.trace.chains):

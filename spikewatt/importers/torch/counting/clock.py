@@ -81,7 +81,9 @@ class Clock:
     def _inner_stamps(self) -> dict[Value, Shadow]:
         """Numbers for the steps within a neuron that hands on its whole sequence at once."""
         stamps: dict[Value, Shadow] = {}
-        if not any((x.runs or 0) > 1 and not _takes_sequence(x.value) for p in self.populations for x in p.emissions):
+        if not any(
+            (x.runs or 0) > 1 and not _takes_sequence(x.value) for p in self.populations for x in p.emissions
+        ):
             return stamps
         for integrator in self.network.integrators.all():
             stamps.update(zip(integrator.sums, map(float, integrator.counts), strict=True))
@@ -102,7 +104,11 @@ class Clock:
             whole = len(population.emissions) < self.steps
             return self.frames(emission.value) if whole else Frames()
         frames = self.frames(emission.value, emission.runs)
-        return frames if frames.count == emission.runs else Frames(emission.value.size // emission.runs, emission.runs)
+        return (
+            frames
+            if frames.count == emission.runs
+            else Frames(emission.value.size // emission.runs, emission.runs)
+        )
 
     def latest(self, value: Value) -> int:
         """The last step, from 0, that a value depends on."""

@@ -38,7 +38,9 @@ class Frames:
         if self.count == 1:
             return 0.0
         if (axis := self.axis(shape)) is None:
-            return compact((torch.arange(math.prod(shape)) // self.stride % self.count).float().reshape(shape))
+            return compact(
+                (torch.arange(math.prod(shape)) // self.stride % self.count).float().reshape(shape)
+            )
         inner = math.prod(shape[axis + 1 :])
         along = torch.arange(shape[axis]) * inner // self.stride % self.count
         return along.float().reshape([-1 if place == axis else 1 for place in range(len(shape))])

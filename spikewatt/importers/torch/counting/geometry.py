@@ -31,6 +31,8 @@ def _with_geometry(row: Row) -> Layer:
     call, layer = run.call, replace(row.layer, shape=_shape(run, row.layer.outputs))
     if call.neuron is not None:
         return replace(layer, traits=graph_rows.traits(call.neuron.cell.node()))
+    if call.opaque is not None and not call.opaque.fires:
+        return replace(layer, traits=("no threshold",))
     weight = run.synapses.weight.constant if run.synapses else None
     if run.synapses is None or weight is None:
         return layer
@@ -52,8 +54,12 @@ def described(plan: Plan) -> list[Layer]:
     def reads(value: Value) -> list[Value]:
         if value.call is None:
             return []
-        operands = [x for x in value.call.args if isinstance(x, Value)] if value.call.neuron else value.call.operands
-        return [origin for operand in operands for origin in flow.origins(operand) if signals.is_active(origin)]
+        operands = (
+            [x for x in value.call.args if isinstance(x, Value)] if value.call.neuron else value.call.operands
+        )
+        return [
+            origin for operand in operands for origin in flow.origins(operand) if signals.is_active(origin)
+        ]
 
     def size_in_one_step(value: Value) -> int:
         return value.size // plan.clock.frames(value).count // plan.batch

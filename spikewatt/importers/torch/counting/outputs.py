@@ -82,7 +82,8 @@ def choose(outputs: list[Output], clock: Clock, batch: int, key: str | None, cla
             choices = f"Choose {_listed(outputs)}." if outputs[0].key else "Leave it out."
             raise UserError(f"--output {key}: the model returns no tensor under that key. {choices}")
         return named[0]
-    responding = [x for x in outputs if any(map(clock.network.signals.is_active, x.values))]
+    flow, signals = clock.network.flow, clock.network.signals
+    responding = [x for x in outputs if signals.is_active(x.values[-1]) or flow.sources(x.values[-1])]
     if not responding and not any(population.stateful for population in clock.populations):
         raise Refusal("The model's output does not depend on its input. Make it return its result.")
     candidates = responding or outputs

@@ -21,7 +21,7 @@ from spikewatt.importers.torch.counting.tallies import Cells
 from spikewatt.importers.torch.evidence.batch_axis import BatchAxis
 from spikewatt.importers.torch.evidence.network import Knowledge, Network
 from spikewatt.importers.torch.evidence.plumbing import Numbers, Spikes
-from spikewatt.importers.torch.evidence.shadows import Shadow
+from spikewatt.importers.torch.evidence.shadows import Shadow, largest
 from spikewatt.importers.torch.evidence.strands import Emission, Tally
 from spikewatt.importers.torch.tracing.trace import Call, Value
 
@@ -124,7 +124,7 @@ class Plan:
         counted = [run.output for row in self.rows for run in row.runs]
         last = self.output.values[-1]
         frames = batch_in(self._batch_axis.samples[last], last.shape, self.batch)
-        if not self.network.flow.varies(last):  # the sample is too short to reach it
+        if not largest(self._batch_axis.samples[last]):  # the sample is too short to reach it
             time = self.output.frames.axis(last.shape)
             axes = (axis for axis, size in enumerate(last.shape) if size == self.batch and axis != time)
             frames = next((Frames(math.prod(last.shape[axis + 1 :]), self.batch) for axis in axes), None)

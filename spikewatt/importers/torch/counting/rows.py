@@ -66,11 +66,15 @@ def _neuron_row(population: Population, clock: Clock, batch: int) -> Row:
         frames = clock.frames_of(emission, population)
         runs.append(Run(emission.value, frames, frames.count if emission.runs != 0 else 0, emission=emission))
     size = runs[-1].output.size // runs[-1].frames.count // batch
-    return Row(Layer(population.name, population.first.kind, size, stateful=population.stateful), runs, population)
+    return Row(
+        Layer(population.name, population.first.kind, size, stateful=population.stateful), runs, population
+    )
 
 
 class _WeightRows:
-    def __init__(self, network: Network, clock: Clock, batch: int, fans: FanCache, decaying: Set[str]) -> None:
+    def __init__(
+        self, network: Network, clock: Clock, batch: int, fans: FanCache, decaying: Set[str]
+    ) -> None:
         self.network, self.clock, self.batch, self.fans = network, clock, batch, fans
         self._decaying = decaying
         self._row_of = {x.value: own.name for own in clock.populations for x in own.emissions}
@@ -89,7 +93,9 @@ class _WeightRows:
             output, synapses = call.outputs[0], synapses_of(call, signals)
             frames = Frames() if often[call.weights_name] >= self.clock.steps else self.clock.frames(output)
             run = Run(output, frames, frames.count, synapses, signals[synapses.input])
-            alike.setdefault((call.weights_name, output.size // frames.count, self._inputs(run)), []).append(run)
+            alike.setdefault((call.weights_name, output.size // frames.count, self._inputs(run)), []).append(
+                run
+            )
         return [self._row(runs) for group in alike.values() for runs in self._places(group)]
 
     def _inputs(self, run: Run) -> int:

@@ -78,8 +78,12 @@ class _Follower(Observer):
             raise Diverged
         if count.unit is None:
             x = self._take(synapses.input)
-        fans = self._fans.fans(count.name, synapses.fan, synapses.geometry, weight, not synapses.weight.varies)
-        tallies.add_inputs(self.table, count.column, count.cells, x, 1.0 if count.unit is None else count.unit, fans)
+        fans = self._fans.fans(
+            count.name, synapses.fan, synapses.geometry, weight, not synapses.weight.varies
+        )
+        tallies.add_inputs(
+            self.table, count.column, count.cells, x, 1.0 if count.unit is None else count.unit, fans
+        )
 
     def _count_outputs(self, stop: Stop, made: list[Tensor]) -> None:
         if not made or made[0].shape != stop.call.outputs[0].shape:
@@ -187,6 +191,8 @@ def _by_sample(parts: list[np.ndarray], plan: Plan) -> list[np.ndarray]:
     """Each sample's output as [steps, ...], from the tensors that hold it."""
     frames, samples = plan.output.frames, plan.output_samples
     places = np.arange(parts[-1].size)
-    order = np.lexsort((places, places // frames.stride % frames.count, places // samples.stride % samples.count))
+    order = np.lexsort(
+        (places, places // frames.stride % frames.count, places // samples.stride % samples.count)
+    )
     ordered = [part.ravel()[order].reshape(plan.batch, frames.count, -1) for part in parts]
     return list(np.concatenate(ordered, axis=1))

@@ -52,7 +52,9 @@ def mentioned_sizes(trace: Trace) -> list[int]:
     """In a run that failed: the leading lengths of the tensors that it made, and of the shapes it asked for."""
     last = trace.last_attempted
     sizes = tensors_in(last.args, int)[:2] if last is not None and last.op in ops.RESHAPES else []
-    sizes += [length for value in (last.operands if last else ()) for length in value.shape[:1] if not value.learned]
+    sizes += [
+        length for value in (last.operands if last else ()) for length in value.shape[:1] if not value.learned
+    ]
     for call in trace.calls:
         if not call.operands or call.op in ("view", "reshape"):
             sizes += call.outputs[0].shape[:2]

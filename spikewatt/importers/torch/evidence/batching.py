@@ -1,17 +1,16 @@
-"""Finds what a module does with a batch: any size, only one sample, or only one size."""
+"""Finds what a module does with a batch: it takes any size, only one sample, or only one size."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from spikewatt.data.samples import Samples
 from spikewatt.importers.torch.evidence import batch_axis
 from spikewatt.importers.torch.evidence.batch_axis import BatchAxis
-from spikewatt.importers.torch.evidence.network import Network
-from spikewatt.importers.torch.evidence.readings import Reading, work
-from spikewatt.importers.torch.evidence.trials import Trials
+from spikewatt.importers.torch.evidence.layouts import SHORTEST_TELLING, Found, LayoutSearch
+from spikewatt.importers.torch.evidence.readings import work
 from spikewatt.importers.torch.tracing.trace import Refusal
 
-_SHORT = 3  # steps, which are enough to show whether samples mix
 _MOST_SIZES = 3
 
 
@@ -22,37 +21,48 @@ class Batching:
     note: str = ""
 
 
-def _fixed(size: int) -> Batching:
-    return Batching(size, note=f"it fails on one sample, so it ran on batches of {size}")
+def _values_for_each_sample(found: Found) -> float:
+    layers, neurons = work(found.reading.network)
+    return (sum(size for _, size in layers) + neurons) / len(found.reading.frames)
 
 
-def _values_made(network: Network) -> int:
-    layers, neurons = work(network)
-    return sum(size for _, size in layers) + neurons
+def _pair(search: LayoutSearch, found: Found) -> BatchAxis | None:
+    """A run on two samples, of a few steps if the model takes those. None if it fails."""
+    reading = found.probe or found.reading
+    for steps in dict.fromkeys((min(SHORTEST_TELLING, reading.frames.shape[1]), reading.frames.shape[1])):
+        frames = np.repeat(reading.frames[:, :steps], 2, axis=0)
+        if network := search.network(frames, reading.layout):
+            return BatchAxis(network, reading.layout, frames.shape)
+        if isinstance(search.failures[-1].error, Refusal):
+            raise search.failures[-1].error
+    return None
 
 
-def _copies(trials: Trials, reading: Reading, size: int, steps: int | None = None) -> BatchAxis | None:
-    frames = np.repeat(reading.frames[:1, :steps], size, axis=0)
-    network = trials.network(frames, reading.layout)
-    if network is None and isinstance(trials.failures[-1].error, Refusal):
-        raise trials.failures[-1].error
-    return network and BatchAxis(network, reading.layout, frames.shape)
+def _with_its_own_batch(
+    search: LayoutSearch, samples: Samples, found: Found, pair_runs: bool
+) -> Found | None:
+    """A state that is made for a fixed batch may take one sample, and then do the work of the whole batch."""
+    sizes = batch_axis.broadcast_sizes(found.reading.network.trace)
+    for size in [size for size in sizes if size == 2 or not pair_runs][:_MOST_SIZES]:
+        batched = search.at_batch(samples, size)
+        if batched is not None and _values_for_each_sample(batched) < _values_for_each_sample(found):
+            return batched
+    return None
 
 
-def batching_of(trials: Trials, reading: Reading) -> Batching:
-    if len(reading.frames) > 1:
-        return _fixed(len(reading.frames))
-    stretched_to = batch_axis.broadcast_sizes(reading.network.trace)[:_MOST_SIZES]
-    pair = None
-    if 2 not in stretched_to and reading.frames.shape[1] > _SHORT:
-        pair = _copies(trials, reading, 2, _SHORT)
-    pair = pair or _copies(trials, reading, 2)
-    for size in stretched_to if pair is None else [2] if 2 in stretched_to else []:
-        batch = pair or _copies(trials, reading, size)
-        if batch is not None and _values_made(batch.network) < size * _values_made(reading.network):
-            return Batching(size, note=f"its state is made for batches of {size}, so it ran on those")
-    if pair is None:
-        return Batching(note="it takes only one sample at a time, so it ran at batch 1")
-    if pair.layers_mix():
-        return Batching(note="it mixes the samples of a batch, so it ran at batch 1")
-    return Batching(any_size=True)
+def with_batching(search: LayoutSearch, samples: Samples, found: Found) -> tuple[Found, Batching]:
+    """The reading to go on with, which a batch may show to be another than `found`, and its batch."""
+    if (size := len(found.reading.frames)) > 1:
+        return found, Batching(size, note=f"it fails on one sample, so it ran on batches of {size}")
+    pair = _pair(search, found)
+    keeps_apart = pair is not None and not pair.layers_mix()
+    if batched := _with_its_own_batch(search, samples, found, keeps_apart):
+        size = len(batched.reading.frames)
+        return batched, Batching(size, note=f"its state is made for batches of {size}, so it ran on those")
+    if keeps_apart:
+        return found, Batching(any_size=True)
+    for other in search.equivalents(found):
+        if (others := _pair(search, other)) and not others.layers_mix():
+            return other, Batching(any_size=True)
+    cause = "takes only one sample at a time" if pair is None else "mixes the samples of a batch"
+    return found, Batching(note=f"it {cause}, so it ran at batch 1")

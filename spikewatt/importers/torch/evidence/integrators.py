@@ -88,7 +88,9 @@ class Integrators:
     def _follow(self, call: Call) -> None:
         output = call.outputs[0]
         broadcasts = self.flow.roles[call] is Role.POINTWISE
-        operands = [x for x in call.operands if x.size == output.size or (broadcasts and self.flow.sources(x))]
+        operands = [
+            x for x in call.operands if x.size == output.size or (broadcasts and self.flow.sources(x))
+        ]
         if length := max(map(self._steps_stacked, operands), default=0):
             self._sequences[output] = length
             return
@@ -108,7 +110,9 @@ class Integrators:
         merged: dict[object, _Held] = {}
         for holding in holdings:
             for source, held in holding.items():
-                merged[source] = self._merged(call, source, merged[source], held) if source in merged else held
+                merged[source] = (
+                    self._merged(call, source, merged[source], held) if source in merged else held
+                )
         self._held[output] = dict(list(merged.items())[:_MOST_SOURCES])
 
     def _merged(self, call: Call, source: object, first: _Held, second: _Held) -> _Held:

@@ -11,7 +11,14 @@ from spikewatt.data.sparse import dense
 from spikewatt.errors import UserError
 from spikewatt.importers.torch.evidence.batch_axis import BatchAxis
 from spikewatt.importers.torch.evidence.network import Knowledge, Network
-from spikewatt.importers.torch.evidence.readings import Contradiction, Grade, Reading, output_size, stretched, work
+from spikewatt.importers.torch.evidence.readings import (
+    Contradiction,
+    Grade,
+    Reading,
+    output_size,
+    stretched,
+    work,
+)
 from spikewatt.importers.torch.evidence.time_axis import TimeAxis
 from spikewatt.importers.torch.evidence.trials import Trials
 from spikewatt.importers.torch.tracing.subject import Subject
@@ -65,14 +72,22 @@ class LayoutSearch(Trials):
         found = self._with_any_shape(samples)
         first_failures = list(self.failures)
         if found is None and not any(isinstance(failure.error, Refusal) for failure in first_failures):
+            for size in self.batch_sizes(len(samples.first()) * math.prod(samples.shape)):
+                if found := self.at_batch(samples, size):
+                    return found
             if _may_be_stills(samples) and samples.form != "repeated" and not self._supported_layouts():
                 self._require_no_steps(_stills(samples), self.layouts)
-            for self.batch in self.batch_sizes(math.prod(samples.first().shape)):
-                if found := self._with_any_shape(samples):
-                    break
         if found is None:
             raise self.refusal(samples, first_failures)
         return found
+
+    def at_batch(self, samples: Samples, size: int) -> Found | None:
+        """The reading of a batch of copies of the first sample."""
+        kept, self.batch = list(self.failures), size
+        try:
+            return self._with_any_shape(samples)
+        finally:
+            self.failures, self.batch = kept, 1
 
     def equivalents(self, found: Found) -> Iterator[Found]:
         """With one sample, a model that reshapes its input cannot tell some layouts apart. A batch can."""
@@ -81,7 +96,11 @@ class LayoutSearch(Trials):
             return
         for layout in ("batch-first", "folded"):
             longer = self.attempt(probe.samples, probe.frames, layout)
-            if longer is None or longer.grade is not probe.grade or work(longer.network) != work(probe.network):
+            if (
+                longer is None
+                or longer.grade is not probe.grade
+                or work(longer.network) != work(probe.network)
+            ):
                 continue
             if found.probe is None:
                 yield Found(longer)
@@ -123,7 +142,9 @@ class LayoutSearch(Trials):
 
     def _in_this_shape(self, samples: Samples) -> Found | None:
         if self.given == "static" and not _may_be_stills(samples):
-            raise UserError(f"--layout static is for still images, and {samples.name} has steps. Leave it out.")
+            raise UserError(
+                f"--layout static is for still images, and {samples.name} has steps. Leave it out."
+            )
         if samples.form == "repeated":
             return self._on_repeated_images(samples)
         is_one_channel = _looks_like_images(samples, [1])
@@ -206,7 +227,9 @@ class LayoutSearch(Trials):
         if probe is not None and probe.grade >= Grade.USES_AXIS and not _is_only_mixed(probe):
             network = self.network(self._frames(samples), probe.layout)
             if network is not None:
-                return Found(replace(probe, samples=samples, frames=self._frames(samples), network=network), probe)
+                return Found(
+                    replace(probe, samples=samples, frames=self._frames(samples), network=network), probe
+                )
         reading = self._best(samples, self._frames(samples))
         return reading and Found(reading)
 
@@ -231,7 +254,9 @@ class LayoutSearch(Trials):
                 return reading
             readings.append(reading)
         failures = self.failures[earlier:]
-        if not readings or any(failure.supported or isinstance(failure.error, Refusal) for failure in failures):
+        if not readings or any(
+            failure.supported or isinstance(failure.error, Refusal) for failure in failures
+        ):
             return None
         best = self._with_most_evidence(readings)
         has_state = any(x.grade >= Grade.CARRIES_STATE or x.time.own_steps for x in best)
@@ -240,7 +265,9 @@ class LayoutSearch(Trials):
         figures = {(repr(work(reading.network)), output_size(reading.network)) for reading in best}
         if len(figures) > 1:
             options = " or ".join(reading.layout for reading in best if reading.layout != "folded")
-            raise UserError(f"How the model takes time is not clear from a run. Say it with --layout {options}.")
+            raise UserError(
+                f"How the model takes time is not clear from a run. Say it with --layout {options}."
+            )
         return min(best, key=_preference)
 
     def _with_most_evidence(self, readings: list[Reading]) -> list[Reading]:
@@ -248,7 +275,12 @@ class LayoutSearch(Trials):
         best = [reading for reading in readings if reading.grade is top]
         step = next((reading for reading in readings if reading.layout == "step"), None)
         still = next((reading for reading in readings if reading.layout == "static"), None)
-        if step is not None and step.grade is top is Grade.CARRIES_STATE and still and still.time.own_steps > 1:
+        if (
+            step is not None
+            and step.grade is top is Grade.CARRIES_STATE
+            and still
+            and still.time.own_steps > 1
+        ):
             return [*best, still]
         if top is Grade.CARRIES_STATE or step is None or len(readings) == 1:
             return best

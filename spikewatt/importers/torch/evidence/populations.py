@@ -40,7 +40,9 @@ def _newest_feed(strand: Strand, network: Network) -> Value | None:
         for origin in (x for operand in (call.operands if call else ()) for x in flow.origins(operand)):
             if origin not in seen:
                 seen.add(origin)
-                is_feed = flow.is_source(origin) and (not origin.call or flow.roles[origin.call] is Role.WEIGHTS)
+                is_feed = flow.is_source(origin) and (
+                    not origin.call or flow.roles[origin.call] is Role.WEIGHTS
+                )
                 (feeds if is_feed else waiting).append(origin)
     return max(feeds, key=order_of, default=None)
 

@@ -117,7 +117,9 @@ class Reach:
         for output in call.outputs:
             numbers = self._computed(call, output)
             fits = numbers is not None and _fits(numbers, output.shape)
-            self._shadows[output] = compact(numbers) if numbers is not None and fits else max(map(largest, shadows))
+            self._shadows[output] = (
+                compact(numbers) if numbers is not None and fits else max(map(largest, shadows))
+            )
 
     def _read_by(self, call: Call) -> list[Value]:
         """Its operands, and for a known neuron the last output that its state has seen."""
@@ -137,7 +139,11 @@ class Reach:
             return self._mixed(call, output)
         shadows = [_aligned(self[operand], rank) for operand in self._read_by(call)]
         if call.op == ops.MASKED_WRITE:  # what is written was selected by the same mask
-            shadows = [shadows[0], shadows[1], *(x for x in shadows[2:] if call.operands[2].shape == output.shape)]
+            shadows = [
+                shadows[0],
+                shadows[1],
+                *(x for x in shadows[2:] if call.operands[2].shape == output.shape),
+            ]
         if call.takes_sequence:  # its last state has no axis of steps
             shadows = [x.amax(0) if x.ndim > rank else x.cummax(0).values for x in shadows]
         if not all(_fits(shadow, output.shape) for shadow in shadows):
@@ -193,7 +199,9 @@ class Reach:
         shadow = _aligned(self[source], rank)
         others = max((largest(self[operand]) for operand in call.operands[1:]), default=0.0)
         if call.op == "scatter" and len(call.operands) > 1:
-            shadow = torch.maximum(shadow, _aligned(self[call.operands[1]], rank).amax(call.arg(1, "dim"), True))
+            shadow = torch.maximum(
+                shadow, _aligned(self[call.operands[1]], rank).amax(call.arg(1, "dim"), True)
+            )
         elif others:
             return None
         if call.op == "cumsum":
@@ -216,7 +224,9 @@ class Reach:
         if len(inputs) != 1 or output.size != inputs[0].size * self._steps:
             return
         copies = self.flow.roles[call] in (Role.MOVE, Role.POINTWISE) and call.op != "interpolate"
-        shadows = {None if isinstance(self[x], Tensor) else self[x] for x in call.inputs if x.size < output.size}
+        shadows = {
+            None if isinstance(self[x], Tensor) else self[x] for x in call.inputs if x.size < output.size
+        }
         if not copies or len(shadows) > 1 or None in shadows:
             return
         if call.op in ("setitem", ops.WRITE) and largest(self[inputs[0]]):

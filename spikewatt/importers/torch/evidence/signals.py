@@ -49,7 +49,9 @@ class Signals:
     ) -> None:
         self.flow, self._updates, self._integrators, self._is_analog = flow, updates, integrators, is_analog
         self.firing: dict[Value, Firing] = {}
-        self.exits: dict[Value, Levels] = {}  # the firing values that could be one, and neuron modules' outputs
+        self.exits: dict[
+            Value, Levels
+        ] = {}  # the firing values that could be one, and neuron modules' outputs
         self.passed: dict[Value, Passed] = {}
         self.absorbed: set[Chain] = set()  # step functions of spikes, which make no new ones
         self._chain_of = {update: chain for chain in chains for update in chain.updates}
@@ -196,7 +198,11 @@ class Signals:
             spelling.append(_spelt(call))
             tensors = [value for value in call.operands if value.size == step.outputs[0].size]
             earlier = self.flow.origins(tensors[0])[-1].call if len(tensors) == 1 else None
-            if earlier is None or earlier.op not in ("sub", "add", "neg", "abs", "rsub") or not _has_one_tensor(earlier):
+            if (
+                earlier is None
+                or earlier.op not in ("sub", "add", "neg", "abs", "rsub")
+                or not _has_one_tensor(earlier)
+            ):
                 break
             call = earlier
         return hash(tuple(spelling))

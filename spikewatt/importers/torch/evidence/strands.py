@@ -112,7 +112,9 @@ class StrandFinder:
         fires = first.cell.parameters["fire"] != "none"
         emissions = [self._module_emission(x, x.neuron.steps or 1, fires) for x in calls if x.neuron]
         sources = frozenset().union(*map(self.flow.sources, calls[-1].operands))
-        return Strand(first.cell.node().family, True, emissions, calls[0].path, sources, first.name, known=calls)
+        return Strand(
+            first.cell.node().family, True, emissions, calls[0].path, sources, first.name, known=calls
+        )
 
     def _opaque(self, modules: Sequence[Call]) -> list[Strand]:
         strands: dict[object, Strand] = {}
@@ -209,7 +211,9 @@ class StrandFinder:
         """An update whose spikes nothing reads still fired, as those that are read did."""
         firings, updates = self.signals.firing, self._real_updates(chain)
         best = min(self._readers[value] for update in chain.updates for value in self._marked(update))
-        read = {x: [value for value in self._marked(x) if self._readers[value] == best] for x in chain.updates}
+        read = {
+            x: [value for value in self._marked(x) if self._readers[value] == best] for x in chain.updates
+        }
         recipes = {firings[value].recipe for value in [own for own in read.values() if own][-1]}
         emissions: list[Emission] = []
         served: set[Update] = set()
@@ -242,7 +246,9 @@ class StrandFinder:
             masks = [x for x in self._firings[update] if step in self.signals.firing[x].steps]
             masks = [mask for mask in masks if not self._only_scales(mask)] or [step.outputs[0]]
             falling = masks[-1].call is not None and masks[-1].call.op in ops.FALLING
-            emissions.append(Emission(masks[-1], chain.sequence or 1, Tally.ZERO if falling else Tally.NONZERO))
+            emissions.append(
+                Emission(masks[-1], chain.sequence or 1, Tally.ZERO if falling else Tally.NONZERO)
+            )
         return emissions
 
     def _only_scales(self, value: Value) -> bool:
@@ -293,4 +299,6 @@ def _readout(integrator: Integrator, flow: Dataflow) -> Strand:
     values = [by_count.get(count, first) for count in range(1, integrator.steps + 1)]
     assert first.call is not None
     emissions = [Emission(value, 1) for value in values]
-    return Strand(LEAKY_READOUT, True, emissions, first.call.path, flow.sources(values[-1]), integrator=integrator)
+    return Strand(
+        LEAKY_READOUT, True, emissions, first.call.path, flow.sources(values[-1]), integrator=integrator
+    )

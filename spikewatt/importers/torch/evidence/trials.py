@@ -36,7 +36,9 @@ class Failure:
 
 
 def _layers_run(trace: Trace) -> int:
-    return len({call.weights_name or call.scope for call in trace.calls if call.op in (*ops.SYNAPSES, ops.NEURON)})
+    return len(
+        {call.weights_name or call.scope for call in trace.calls if call.op in (*ops.SYNAPSES, ops.NEURON)}
+    )
 
 
 class Trials:
@@ -61,7 +63,9 @@ class Trials:
         trace.chains = [chain for chain in trace.chains if chain]
         return TimeAxis(Network(trace, self.knowledge), layout, frames.shape).step_for_step
 
-    def reading(self, samples: Samples, frames: np.ndarray, layout: str, network: Network | None) -> Reading | None:
+    def reading(
+        self, samples: Samples, frames: np.ndarray, layout: str, network: Network | None
+    ) -> Reading | None:
         """Grade a run in which the data's steps are time. None if it failed, or its neurons contradict that."""
         if network is None:
             return None

@@ -263,7 +263,12 @@ class Updates:
     def _is_apart(self, update: Update) -> bool:
         """Two neurons that share their input, in a run of one step, each reset a membrane of their own."""
         twin = update.twin
-        return twin is not None and update.keeps_state and twin.keeps_state and update.steps[0].op == twin.steps[0].op
+        return (
+            twin is not None
+            and update.keeps_state
+            and twin.keeps_state
+            and update.steps[0].op == twin.steps[0].op
+        )
 
     def _find_unread_resets(self) -> None:
         """A last step resets its membrane too, and nothing reads the result. A gate would be read."""

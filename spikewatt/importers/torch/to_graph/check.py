@@ -43,7 +43,9 @@ def _totals(layers: Sequence[counts.Layer], table: np.ndarray) -> Counter[tuple[
     return totals
 
 
-def _require_same_counts(plan: Plan, observed: np.ndarray, layers: list[counts.Layer], table: np.ndarray) -> None:
+def _require_same_counts(
+    plan: Plan, observed: np.ndarray, layers: list[counts.Layer], table: np.ndarray
+) -> None:
     """Both executors count the first sample, and must agree."""
     theirs, ours = _totals(plan.layers, observed), _totals(layers, table)
     few_inputs = 4 * max((layer.dense_macs // max(layer.inputs, 1) for layer in layers), default=0)
@@ -70,7 +72,9 @@ def _require_rolled_up(plan: Plan, layers: list[counts.Layer]) -> None:
 def _booster(cell: Cell, strength: float) -> Callable[[Tensor], Tensor]:
     """Adds a steady input to each neuron, from a little below 0 to several times what makes it fire."""
     node = cell.node()
-    needed = float(np.max(np.abs(node.threshold) + np.abs(node.v_start)) / np.min(np.abs(node.gain)).clip(1e-6))
+    needed = float(
+        np.max(np.abs(node.threshold) + np.abs(node.v_start)) / np.min(np.abs(node.gain)).clip(1e-6)
+    )
 
     def boost(x: Tensor) -> Tensor:
         return x + torch.linspace(1, -0.25, x.shape[-1], dtype=x.dtype) * (strength * (needed or 1))

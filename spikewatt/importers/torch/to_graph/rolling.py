@@ -218,7 +218,8 @@ class Roller:
         if not source.stride or time_axis(source, self.steps) not in axes:
             return self.words.reduced(call, self.term(source, t, k, final), axes)
         total = final and self._over_time(
-            {"sum": "sum", "nansum": "sum", "mean": "mean"}.get(call.op, "max"), [(source, t) for t in range(self.steps)]
+            {"sum": "sum", "nansum": "sum", "mean": "mean"}.get(call.op, "max"),
+            [(source, t) for t in range(self.steps)],
         )
         if not total or not total.node:
             raise Inexpressible(f"{call.where} reduces over time")

@@ -47,7 +47,8 @@ def _unwrapped(module: nn.Module) -> nn.Module:
             return module
 
 
-def _copied(module: nn.Module) -> nn.Module:
+def copied(module: nn.Module) -> nn.Module:
+    """A copy on the CPU, in eval mode, and in at least single precision."""
     with (
         blame("The model cannot be copied", "Keep open files and locks out of its attributes."),
         _Detaching(),
@@ -158,7 +159,7 @@ class ModuleCopy:
             if isinstance(part, torch.jit.ScriptModule):
                 what = name or "The model"
                 raise UserError(f"{what} is TorchScript, which hides its operations. Give it unscripted.")
-        self.module = _copied(self.original)
+        self.module = copied(self.original)
         self._displaced = _reset(self.module)
         if device != "cpu":
             self.module.to(device)

@@ -167,7 +167,9 @@ class Subject(ModuleCopy):
         if self.undo_reinitialising():
             return self.record(frames, layout, seed)
         if not returned:
-            raise Refusal("The model returns no tensor. Make it return one, or a tuple or dictionary of them.")
+            raise Refusal(
+                "The model returns no tensor. Make it return one, or a tuple or dictionary of them."
+            )
         trace.length = recorder.position + 1
         trace.returned = [Returned(keys, recorder.value_of(tensor)) for keys, tensor in returned]
         if drew and not trace.random:  # Python's or NumPy's, which may have chosen a path
