@@ -71,7 +71,9 @@ def straight_through(x):
 )
 def test_integer_spikes(fire):
     net = Net(lambda self, x: self.fc(self.fire(x)), fire=fire, fc=half(3, 2))
-    result = on_torch(net, one([2.1, 0.9, 0.2]))
+    result = on_torch(
+        net, one([2.1, 0.9, 0.2]), neuron="fire" if isinstance(fire, nn.Module) else "input.spikes"
+    )
     row = rows(result)["fc"]
     assert (row["synops_ac"], row["synops_mac"], row["graded_ops"], total(result, "spikes")) == (6, 0, 4, 3)
 

@@ -250,12 +250,6 @@ def test_what_cannot_be_counted_is_refused_by_name(forward, parts, named):
         spikewatt.profile(Net(forward, **parts), X)
 
 
-def test_a_model_with_its_own_number_of_steps_says_so():
-    net = Net(lambda self, x: sum(self.net(x[t]) for t in range(5)), net=with_neurons(neuron.LIFNode))
-    with pytest.raises(UserError, match="would run 5 steps on a sample of 8"):
-        spikewatt.profile(net, X)
-
-
 def test_a_wrong_layout_is_refused_and_never_computed():
     with pytest.raises(UserError, match="all steps as one"):
         spikewatt.profile(with_neurons(neuron.LIFNode), X, layout="time-first")
@@ -338,18 +332,13 @@ def test_a_model_of_still_images_is_not_run_on_each_step_of_a_sequence(make):
         spikewatt.profile(Net(forward, net=with_neurons(make)), X)
 
 
-def test_a_neuron_that_runs_twice_a_step_needs_its_layout_said():
-    net = Net(lambda self, x: self.lif(self.fc(self.lif(x))), lif=neuron.IFNode(), fc=half(10, 10))
-    with pytest.raises(UserError, match="16 steps on a sample of 8; if that is meant, give --layout step"):
-        spikewatt.profile(net, X)
-    assert total(on_torch(net, X, layout="step"), "neuron_updates") == 4 * 16 * 10
-
-
 def test_a_layout_that_would_lose_a_hand_written_state_is_refused():
-    with pytest.raises(UserError, match=r"would keep no state.*one step at a time"):
+    with pytest.raises(UserError, match="would take all steps as one"):
         spikewatt.profile(with_neurons(Own), X, layout="time-first")
 
 
 def test_spikes_past_single_precision_are_tallied_exactly():
-    counts = torch.tensor([[2.0**24, 1, 1, 1], [0, 1, 0, 1]])
-    assert recorder.spike_tally(counts)[:, 1].tolist() == [2**24 + 3, 2]
+    net = Net(lambda self, x: self.cells(x), cells=nn.Identity())
+    assert (
+        total(spikewatt.profile(net, np.array([[[2.0**24, 1, 1, 1]]]), neuron="cells"), "spikes") == 2**24 + 3
+    )

@@ -93,8 +93,8 @@ def _notes(plan: Plan, data_steps: int, batching: Batching) -> list[str]:
     """The last one says how the model takes time."""
     notes = [batching.note] if batching.note else []
     if len(plan.outputs) > 1:
-        keys = ", ".join(output.key for output in plan.outputs[:6]) + (
-            ", ..." if len(plan.outputs) > 6 else ""
+        keys = ", ".join(output.key for output in plan.outputs[:4]) + (
+            ", ..." if len(plan.outputs) > 4 else ""
         )
         notes.append(f"output {plan.output.key} was scored, of {keys}")
     words = WORDS[plan.layout]

@@ -19,8 +19,8 @@ def _runs(emissions: Sequence[Emission]) -> int:
     return sum(emission.runs or 0 for emission in emissions)
 
 
-def _takes_sequence(value: Value) -> bool:
-    return value.call is not None and value.call.takes_sequence
+def _declared_axis(value: Value) -> int | None:
+    return None if value.call is None else value.call.time_axis
 
 
 def _stamps(emissions: Sequence[Emission]) -> dict[Value, Shadow]:
@@ -29,8 +29,8 @@ def _stamps(emissions: Sequence[Emission]) -> dict[Value, Shadow]:
     done = 0
     for emission in emissions:
         value, runs = emission.value, emission.runs
-        if runs is not None and runs > 1 and _takes_sequence(value):
-            stamps[value] = counting_along(value.shape, 0, runs, done + 1)
+        if runs is not None and runs > 1 and (axis := _declared_axis(value)) is not None:
+            stamps[value] = counting_along(value.shape, axis, runs, done + 1)
         elif runs in (0, 1):
             made = value.call.outputs if value.call and value.call.neuron else [value]
             stamps.update(dict.fromkeys(made, float(done + runs)))
@@ -82,7 +82,9 @@ class Clock:
         """Numbers for the steps within a neuron that hands on its whole sequence at once."""
         stamps: dict[Value, Shadow] = {}
         if not any(
-            (x.runs or 0) > 1 and not _takes_sequence(x.value) for p in self.populations for x in p.emissions
+            (x.runs or 0) > 1 and _declared_axis(x.value) is None
+            for p in self.populations
+            for x in p.emissions
         ):
             return stamps
         for integrator in self.network.integrators.all():

@@ -31,7 +31,7 @@ def _with_geometry(row: Row) -> Layer:
     call, layer = run.call, replace(row.layer, shape=_shape(run, row.layer.outputs))
     if call.neuron is not None:
         return replace(layer, traits=graph_rows.traits(call.neuron.cell.node()))
-    if call.opaque is not None and not call.opaque.fires:
+    if call.opaque is not None and call.opaque.emits == "state":
         return replace(layer, traits=("no threshold",))
     weight = run.synapses.weight.constant if run.synapses else None
     if run.synapses is None or weight is None:
@@ -78,7 +78,9 @@ def described(plan: Plan) -> list[Layer]:
 
     layers = []
     for row in plan.rows:
-        layer = graph_rows.wired(_with_geometry(row), reads(row.runs[-1].output), look)
+        layer = graph_rows.wired(
+            _with_geometry(row), reads(row.runs[0].output) + reads(row.runs[-1].output), look
+        )
         layers.append(replace(layer, after=tuple(name for name in layer.after if name != layer.name)))
     return [*layers, *plan.layers[len(layers) :]]
 

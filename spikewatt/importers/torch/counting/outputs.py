@@ -92,6 +92,8 @@ def choose(outputs: list[Output], clock: Clock, batch: int, key: str | None, cla
     if classes < 2 or not scorable:
         return candidates[0]
     first, *others = scorable
+    if first.key == "0":  # what is nested behind it is state, or kept for the record
+        others = [other for other in others if "." not in other.key]
     if rivals := [other for other in others if not _is_state_of(other, first, clock)]:
         raise UserError(
             "The model returns several tensors that could hold the classes. "

@@ -63,7 +63,7 @@ class SpikeCount:
 
 @dataclass(eq=False)
 class Stop:
-    """What is done at one position: the inputs are counted before its call, and the rest after it."""
+    """What is done once the call at one position has run."""
 
     call: Call
     inputs: list[InputCount] = field(default_factory=list)

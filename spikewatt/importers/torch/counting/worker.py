@@ -55,18 +55,18 @@ class _Follower(Observer):
                 self._find(way, self._data.get(way.value))
         return sample
 
-    def observe(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self.position in self._recorded:
-            _require_same_constants(self._recorded[self.position], function, args, kwargs)
-        stop = self.plan.stops.get(self.position)
-        if stop is None:
-            return execute(function, args, kwargs)
-        with DisableTorchFunction():
-            for count in stop.inputs:
-                self._count_inputs(count, tensors_in([*args, *kwargs.values()]))
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
         result = execute(function, args, kwargs)
-        with DisableTorchFunction():
-            self._count_outputs(stop, tensors_in([args[0] if result is None else result]))
+        if not self.advance(function, result):
+            return result
+        if self.position in self._recorded:
+            _require_same_constants(self._recorded[self.position], function, args)
+        if stop := self.plan.stops.get(self.position):
+            with DisableTorchFunction():
+                for count in stop.inputs:
+                    self._count_inputs(count, tensors_in([*args, *kwargs.values()]))
+                self._count_outputs(stop, tensors_in([args[0] if result is None else result]))
         return result
 
     def _count_inputs(self, count: InputCount, tensors: list[Tensor]) -> None:
@@ -119,10 +119,10 @@ class _Follower(Observer):
         return self._arrivals[value] if self._uses[value] else self._arrivals.pop(value)
 
 
-def _require_same_constants(call: Call, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+def _require_same_constants(call: Call, function: Any, args: Sequence[Any]) -> None:
     """A number that differs between two runs of one sample was drawn from a source that we do not seed."""
     is_as_spelt = function is call.function and call.op == ops.identify(function)[0]
-    if not is_as_spelt or call.neuron or call.opaque or len(args) != len(call.args) or "empty" in call.op:
+    if not is_as_spelt or call.neuron or call.opaque or len(args) != len(call.args) or call.in_place:
         return
     with DisableTorchFunction():
         for old, new in zip(call.args, args, strict=True):
@@ -180,11 +180,11 @@ class Worker:
         plan = self.plan(frames, brief, seed)
         try:
             return plan, self.count(plan, frames, seed, thorough)
-        except Diverged:
+        except Diverged as diverged:
             raise Refusal(
                 "The model does something else each time that it runs on one sample. Keep its state in module "
                 "attributes, and draw random numbers with torch, NumPy or Python's random module."
-            ) from None
+            ) from diverged
 
 
 def _by_sample(parts: list[np.ndarray], plan: Plan) -> list[np.ndarray]:

@@ -10,6 +10,7 @@ from spikewatt.importers.torch.evidence.batch_axis import BatchAxis
 from spikewatt.importers.torch.evidence.layouts import SHORTEST_TELLING, Found, LayoutSearch
 from spikewatt.importers.torch.evidence.readings import work
 from spikewatt.importers.torch.tracing.trace import Refusal
+from spikewatt.importers.torch.evidence.network import Network
 
 _MOST_SIZES = 3
 
@@ -26,14 +27,22 @@ def _values_for_each_sample(found: Found) -> float:
     return (sum(size for _, size in layers) + neurons) / len(found.reading.frames)
 
 
+def _layers(network: Network) -> set[str]:
+    return {call.weights_name for call in network.weights if call.inputs}
+
+
 def _pair(search: LayoutSearch, found: Found) -> BatchAxis | None:
     """A run on two samples, of a few steps if the model takes those. None if it fails."""
     reading = found.probe or found.reading
-    for steps in dict.fromkeys((min(SHORTEST_TELLING, reading.frames.shape[1]), reading.frames.shape[1])):
+    whole = reading.frames.shape[1]
+    for steps in dict.fromkeys((min(SHORTEST_TELLING, whole), whole)):
         frames = np.repeat(reading.frames[:, :steps], 2, axis=0)
-        if network := search.network(frames, reading.layout):
-            return BatchAxis(network, reading.layout, frames.shape)
-        if isinstance(search.failures[-1].error, Refusal):
+        network = search.network(frames, reading.layout)
+        if network and _layers(network) >= _layers(reading.network):
+            pair = BatchAxis(network, reading.layout, frames.shape)
+            if steps == whole or not pair.layers_mix():
+                return pair
+        if network is None and isinstance(search.failures[-1].error, Refusal):
             raise search.failures[-1].error
     return None
 

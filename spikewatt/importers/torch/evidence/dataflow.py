@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from enum import Enum, auto
 
+import torch
 from torch import Tensor
 
 from spikewatt.counts import DATA
@@ -17,6 +18,7 @@ from spikewatt.importers.torch.tracing import operations as ops
 from spikewatt.importers.torch.tracing.trace import Call, ModulePath, Trace, Value, mapped
 
 _MOST_TERMS = 6
+_NOTHING = Value((), torch.float32, None, constant=torch.zeros(()))  # the origin of padding alone
 _Terms = dict[int, tuple[Value, float]]  # a sum: the factor of each term, by the term's number
 
 
@@ -68,6 +70,7 @@ class Dataflow:
         self._sources: dict[Value, frozenset[str]] = {value: frozenset([DATA]) for value in trace.data}
         for call in trace.calls:
             self._number(call)
+            self._name_step(call)
             self._cancel(call)
             self._follow(call)
         self._with_weights = {
@@ -83,7 +86,7 @@ class Dataflow:
             shadow = self._shadows[value]
             ids = shadow.unique().tolist() if isinstance(shadow, Tensor) else [shadow]
             origins = [self._by_id[int(number) - 1] for number in ids if number]
-            self._origins[value] = tuple(sorted(origins, key=order_of))
+            self._origins[value] = tuple(sorted(origins, key=order_of)) or (_NOTHING,)
         return self._origins[value]
 
     def moved(self, call: Call) -> list[Value]:
@@ -134,7 +137,7 @@ class Dataflow:
         readers = defaultdict(list)
         for call in self.trace.calls:
             for value in call.operands:
-                if value.call is not None and value.call.op == "mul":
+                if value.call is not None and value.call.op == "mul" and not value.call.in_place:
                     readers[value.call].append(call)
         lengths = {call: _summed_weights(call, own[0]) for call, own in readers.items() if len(own) == 1}
         scopes = {call.scope for call, length in lengths.items() if length > 1}
@@ -163,6 +166,24 @@ class Dataflow:
             first = self._first_of.setdefault((call.op, spelt, output.index, output.shape), output)
             self._numbers[output] = id(first)
             self._canonical.setdefault(output, first)
+
+    def _name_step(self, call: Call) -> None:
+        """Call `x - x % 1` a floor, and `x / abs(x)` a sign."""
+        if len(call.operands) != 2:
+            return
+        first, second = call.operands
+        maker = second.call
+        of_first = maker is not None and [*map(self._number_of, maker.operands)] == [self._number_of(first)]
+        if maker is not None and of_first:
+            is_fraction = maker.op == "frac" or (
+                maker.op in ("mod", "remainder", "fmod") and maker.args[1] == 1
+            )
+            if call.op == "sub" and is_fraction:
+                call.op = "floor"
+            elif call.op == "div" and maker.op == "abs":
+                call.op = "sign"
+        elif call.op == "copysign" and first.constant is not None and bool((first.constant.abs() == 1).all()):
+            call.op = "sign"
 
     def _terms_of(self, value: Value) -> _Terms:
         return self._terms.get(value, {self._number_of(value): (value, 1)})

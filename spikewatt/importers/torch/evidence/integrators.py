@@ -62,8 +62,8 @@ class Integrators:
 
     def _holdings(self, operand: Value) -> dict[object, _Held]:
         flow = self.flow
-        part = flow.parts(operand)[-1] if flow.parts(operand) else operand
-        origin = flow.origins(part)[-1] if flow.origins(part) else part
+        part = flow.parts(operand)[-1]
+        origin = flow.origins(part)[-1]
         if flow.is_slice(part) and self._most_held(origin) < 2:
             sources = flow.sources(part)
             return self._input(min(sources), part) if sources else {}

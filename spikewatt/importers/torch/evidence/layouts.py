@@ -71,15 +71,33 @@ class LayoutSearch(Trials):
         """The reading of the first sample, or a refusal that names the cause."""
         found = self._with_any_shape(samples)
         first_failures = list(self.failures)
-        if found is None and not any(isinstance(failure.error, Refusal) for failure in first_failures):
+        refused = any(isinstance(failure.error, Refusal) for failure in first_failures)
+        if found is None and not refused:
             for size in self.batch_sizes(len(samples.first()) * math.prod(samples.shape)):
                 if found := self.at_batch(samples, size):
-                    return found
+                    break
+        if found is None and not refused:
             if _may_be_stills(samples) and samples.form != "repeated" and not self._supported_layouts():
                 self._require_no_steps(_stills(samples), self.layouts)
         if found is None:
             raise self.refusal(samples, first_failures)
-        return found
+        return self._uncut(samples, found) or found
+
+    def _uncut(self, samples: Samples, found: Found) -> Found | None:
+        """A model that is built for a fixed batch may cut one sample into that many pieces, and run them."""
+        time = found.reading.time
+        if (
+            found.reading.layout == "static"
+            or found.reading.grade is Grade.STEP_FOR_STEP
+            or not time.side_by_side()
+        ):
+            return None
+        for own_steps in dict.fromkeys(time.lengths()):
+            pieces, rest = divmod(time.shape[0] * time.steps, own_steps)
+            whole = self.at_batch(samples, pieces) if pieces > time.shape[0] and not rest else None
+            if whole is not None and (whole.probe or whole.reading).grade is Grade.STEP_FOR_STEP:
+                return whole
+        return None
 
     def at_batch(self, samples: Samples, size: int) -> Found | None:
         """The reading of a batch of copies of the first sample."""
@@ -174,7 +192,7 @@ class LayoutSearch(Trials):
     def _confirmed(self, still: Reading) -> Reading:
         """Neurons that run once on an image may be meant to be given it step by step."""
         if self.given != "static" and still.network.strands and still.time.own_steps <= 1:
-            whole = any(recurrence.along_first_axis for recurrence in still.time.recurrences)
+            whole = any(recurrence.axis is not None for recurrence in still.time.recurrences)
             layouts = [layout for layout in self.layouts if not (whole and layout == "step")]
             self._require_no_steps(still.samples, layouts)
         return still

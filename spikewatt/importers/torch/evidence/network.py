@@ -23,11 +23,19 @@ class Knowledge:
     stateful_places: Mapping[Place, ModulePath] = field(default_factory=dict)
 
 
+def _is_placeholder(call: Call) -> bool:
+    """Whether a layer's weights are zeros that were never learned, as Rockpool's are where there is no feedback."""
+    weight = call.operand(1, "weight") if call.op == "linear" else None
+    return weight is not None and not weight.learned and weight.blank
+
+
 class Network:
     def __init__(self, trace: Trace, knowledge: Knowledge) -> None:
         self.trace, self.knowledge = trace, knowledge
         self.flow = Dataflow(trace)
-        self.weights = [call for call in trace.calls if self.flow.roles[call] is Role.WEIGHTS]
+        self.weights = [
+            x for x in trace.calls if self.flow.roles[x] is Role.WEIGHTS and not _is_placeholder(x)
+        ]
         self.updates = updates.find(self.flow, knowledge.stateful_places)
         self.integrators = Integrators(self.flow, self.updates)
         self.chains = chains_of(self.flow, self.updates, self.integrators)

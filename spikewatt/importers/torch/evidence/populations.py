@@ -11,7 +11,8 @@ from spikewatt.importers.torch.evidence.network import Network
 from spikewatt.importers.torch.evidence.reach import Reach
 from spikewatt.importers.torch.evidence.shadows import largest
 from spikewatt.importers.torch.evidence.strands import Emission, Strand
-from spikewatt.importers.torch.evidence.time_axis import filters_time
+from spikewatt.importers.torch.evidence.time_axis import filter_of
+from spikewatt.importers.torch.evidence.updates import shared_path
 from spikewatt.importers.torch.tracing import operations as ops
 from spikewatt.importers.torch.tracing.trace import Value
 
@@ -59,7 +60,7 @@ def _joined(network: Network, time: Reach) -> list[Population]:
         populations.setdefault((alike, beside[moment]), Population([])).strands.append(strand)
         beside[moment] += 1
     for population in populations.values():
-        population.stateful = any(x.stateful or filters_time(x, time) for x in population.strands)
+        population.stateful = any(x.stateful or filter_of(x, time) for x in population.strands)
     return list(populations.values())
 
 
@@ -73,7 +74,7 @@ def _after_its_input(strand: Strand, network: Network) -> str:
     return f"{'input' if source == DATA else source}.{'state' if strand.integrator else 'spikes'}"
 
 
-def _name(populations: Sequence[Population], network: Network) -> None:
+def _name(populations: Sequence[Population], network: Network, time: Reach) -> None:
     """A neuron takes the name of its module. One with no module of its own is named after its input."""
     owners = Counter(population.first.owner for population in populations)
     step_modules = Counter(x.first.chain.first_step.path for x in populations if x.first.chain)
@@ -84,6 +85,8 @@ def _name(populations: Sequence[Population], network: Network) -> None:
         alone = owners[strand.owner] == 1 and len(strand.owner) > 1
         if strand.name:
             name = strand.name
+        elif population.stateful and not strand.stateful and (mixer := _filter_module(strand, time)):
+            name = mixer
         elif not strand.stateful and strand.chain and len(strand.chain.boundary) > 1 and _wraps(strand):
             name = strand.owner[-2]
         elif alone or network.flow.has_no_weights(strand.owner):
@@ -93,6 +96,12 @@ def _name(populations: Sequence[Population], network: Network) -> None:
         else:
             name = _after_its_input(strand, network)
         population.name = f"{name}.{'state' if strand.integrator else 'spikes'}" if name in weights else name
+
+
+def _filter_module(strand: Strand, time: Reach) -> str:
+    """The module that holds both a parallel neuron's mixing of steps and its step function."""
+    mixing = filter_of(strand, time)
+    return shared_path(mixing.path, strand.owner)[-1] if mixing else ""
 
 
 def _wraps(strand: Strand) -> bool:
@@ -107,7 +116,7 @@ def _wraps(strand: Strand) -> bool:
 def populations_of(network: Network, time: Reach) -> list[Population]:
     """`time` numbers the steps of the data, or the copies of a still image."""
     populations = _joined(network, time)
-    _name(populations, network)
+    _name(populations, network, time)
     return populations
 
 

@@ -126,7 +126,7 @@ class Reach:
         if call.neuron is None:
             return call.operands
         before = self._last_output.get(call.neuron.chain[0])
-        return [*call.operands, before] if before and not call.takes_sequence else call.operands
+        return [*call.operands, before] if before and call.time_axis is None else call.operands
 
     def _computed(self, call: Call, output: Value) -> Tensor | None:
         """None where any element may depend on any other."""
@@ -144,8 +144,8 @@ class Reach:
                 shadows[1],
                 *(x for x in shadows[2:] if call.operands[2].shape == output.shape),
             ]
-        if call.takes_sequence:  # its last state has no axis of steps
-            shadows = [x.amax(0) if x.ndim > rank else x.cummax(0).values for x in shadows]
+        if (axis := call.time_axis) is not None:  # its last state has no axis of steps
+            shadows = [x.amax(axis) if x.ndim > rank else x.cummax(axis).values for x in shadows]
         if not all(_fits(shadow, output.shape) for shadow in shadows):
             return None
         return reduce(torch.maximum, shadows)

@@ -51,7 +51,7 @@ def graded(time: TimeAxis, given: bool) -> Grade:
     own_loop = time.layout != "step" and time.loops
     stuck = time.side_by_side()
     if stuck and (stuck.declared or not (given or own_loop) or len(stuck.values) == 1):
-        fault = "the batch for time" if stuck.along_first_axis else "all steps as one"
+        fault = "all steps as one" if stuck.axis is None else "another axis for time"
         raise Contradiction(f"{_neuron(stuck.name)} would take {fault}")
     if time.layout == "step" and time.own_steps > 1 and not given:
         raise Contradiction(

@@ -124,9 +124,9 @@ class Signals:
 
     def _follow_module(self, call: Call) -> None:
         self._signals.update((value, Numbers(call.scope)) for value in call.outputs)
-        if call.opaque is not None and call.opaque.fires:
+        if call.opaque is not None and call.opaque.emits == "spikes":
             self._leave(call, self._levels_within(call))
-        if call.neuron is None or call.neuron.cell.parameters["fire"] == "none":
+        if call.neuron is None or not call.neuron.cell.fires:
             return
         for value, emits in zip(call.outputs[1:], call.neuron.emits[1:], strict=True):
             if emits == "output":

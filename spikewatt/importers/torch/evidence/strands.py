@@ -96,7 +96,7 @@ class StrandFinder:
         ]
         strands = [*map(self._known, self.flow.trace.chains), *self._opaque(modules)]
         strands += self._hand_written(chains, modules)
-        strands += self._leaky_readouts(integrators, strands)
+        strands += self._leaky_readouts(integrators, strands, opaque_scopes)
         return sorted(strands, key=lambda strand: order_of(strand.emissions[0].value))
 
     def _module_emission(self, call: Call, runs: int | None, fires: bool) -> Emission:
@@ -109,7 +109,7 @@ class StrandFinder:
     def _known(self, calls: list[Call]) -> Strand:
         first = calls[0].neuron
         assert first is not None
-        fires = first.cell.parameters["fire"] != "none"
+        fires = first.cell.fires
         emissions = [self._module_emission(x, x.neuron.steps or 1, fires) for x in calls if x.neuron]
         sources = frozenset().union(*map(self.flow.sources, calls[-1].operands))
         return Strand(
@@ -123,7 +123,9 @@ class StrandFinder:
                 continue
             firing = self.signals.firing_in(call.operands[0])
             inner = firing.chain if firing and firing.chain.stateful else None
-            runs = {"step": 1, "sequence": call.outputs[0].shape[0], None: None}[call.opaque.takes]
+            runs = 1 if call.opaque.takes == "step" else None
+            if call.time_axis is not None:
+                runs = call.outputs[0].shape[call.time_axis]
             if runs is None and firing and inner:
                 runs = inner.sequence or len(firing.updates)
             sources = self.flow.sources(call.operands[-1]) - {call.scope}
@@ -131,7 +133,7 @@ class StrandFinder:
             key = call.scope, linked or (sources, call.outputs[0].size)
             if key not in strands:
                 strands[key] = Strand(call.opaque.kind, True, [], call.path, sources, call.opaque.name)
-            strands[key].emissions.append(self._module_emission(call, runs, call.opaque.fires))
+            strands[key].emissions.append(self._module_emission(call, runs, call.opaque.emits != "state"))
         return list(strands.values())
 
     def _mark(self, values: Iterable[Value], reader: _Reader, but_for: Chain | None = None) -> None:
@@ -258,9 +260,12 @@ class StrandFinder:
         inverts = call.op in ops.STEPS and call not in self.signals.firing[value].steps
         return inverts or (len(active) == 1 and plumbing.affine(call, active[0]) is not None)
 
-    def _leaky_readouts(self, integrators: Integrators, strands: Sequence[Strand]) -> list[Strand]:
+    def _leaky_readouts(
+        self, integrators: Integrators, strands: Sequence[Strand], opaque_scopes: set[str]
+    ) -> list[Strand]:
         """Leaky sums that are no part of a neuron that fires, and no filter on spikes before weights."""
         leaky = [integrator for integrator in integrators.all() if integrator.leaky]
+        leaky = [x for x in leaky if x.sums[0].call and opaque_scopes.isdisjoint(x.sums[0].call.path)]
         if not leaky:
             return []
         flow = self.flow

@@ -14,18 +14,18 @@ from spikewatt.importers.torch.evidence.reach import Reach, numbered
 from spikewatt.importers.torch.evidence.shadows import Shadow
 from spikewatt.importers.torch.evidence.strands import Strand
 from spikewatt.importers.torch.tracing import arguments
-from spikewatt.importers.torch.tracing.trace import Value
+from spikewatt.importers.torch.tracing.trace import Call, Value
 
 Span = tuple[float, float]  # the least and the most of a value's numbers, without its zeros
 
 
 @dataclass(frozen=True)
 class Recurrence:
-    """State that is carried from each of some values to the next, or along the first axis of each."""
+    """State that is carried from each of some values to the next, and along an axis of each."""
 
     name: str
     values: Sequence[Value]
-    along_first_axis: bool = False
+    axis: int | None = None
     declared: bool = False  # by a framework, so that it is beyond doubt
 
 
@@ -51,14 +51,14 @@ def recurrences(network: Network) -> Iterator[Recurrence]:
         values = [emission.value for emission in strand.emissions]
         call = values[0].call
         hidden = call and call.opaque and call.opaque.takes and call.scope not in visible
-        if call and (call.neuron or call.takes_sequence or hidden):
-            yield Recurrence(strand.name, values, call.takes_sequence, declared=True)
+        if call and (call.neuron or call.time_axis is not None or hidden):
+            yield Recurrence(strand.name, values, call.time_axis, declared=True)
 
 
-def filters_time(strand: Strand, reach: Reach) -> bool:
-    """Whether a step function with no loop behind it reads its own steps mixed, as a parallel neuron does."""
+def filter_of(strand: Strand, reach: Reach) -> Call | None:
+    """The call that mixes a neuron's own steps in place of a loop, as in a parallel neuron."""
     claimed = strand.chain.updates[0].claimed if strand.chain and not strand.stateful else ()
-    return any(value.call in reach.filters for value in claimed)
+    return next((value.call for value in claimed if value.call in reach.filters), None)
 
 
 class TimeAxis:
@@ -78,10 +78,11 @@ class TimeAxis:
         spans = []
         for value in recurrence.values:
             shadow = reach[value]
-            if recurrence.along_first_axis and isinstance(shadow, Tensor) and len(shadow) > 1:
-                spans += map(_span, shadow)
+            axis = recurrence.axis
+            if axis is not None and isinstance(shadow, Tensor) and shadow.shape[axis] > 1:
+                spans += map(_span, shadow.unbind(axis))
             else:
-                spans += [_span(shadow)] * (value.shape[0] if recurrence.along_first_axis else 1)
+                spans += [_span(shadow)] * (1 if axis is None else value.shape[axis])
         return spans
 
     def _advances(self, recurrence: Recurrence) -> bool:
@@ -106,7 +107,7 @@ class TimeAxis:
         """Whether some neuron's state moves along the axis, or mixes it."""
         if self.step_for_step or any(map(self._advances, self.recurrences)):
             return True
-        return self.keeps_axis and any(filters_time(x, self.latest) for x in self.network.strands)
+        return self.keeps_axis and any(filter_of(x, self.latest) for x in self.network.strands)
 
     def side_by_side(self) -> Recurrence | None:
         """A neuron that holds the steps as separate neurons, if there is one; first any that is declared."""
@@ -115,10 +116,14 @@ class TimeAxis:
                 return recurrence
         return None
 
+    def lengths(self) -> list[int]:
+        """For how many steps each state is carried."""
+        return [len(self._spans(recurrence, self.latest)) for recurrence in self.recurrences]
+
     @cached_property
     def own_steps(self) -> int:
         """The longest that any neuron carries its state; 0 if none has any."""
-        return max((len(self._spans(x, self.latest)) for x in self.recurrences), default=0)
+        return max(self.lengths(), default=0)
 
     @cached_property
     def loops(self) -> bool:

@@ -80,13 +80,14 @@ class Trials:
         return self.reading(samples, frames, layout, self.network(frames, layout))
 
     def batch_sizes(self, sample_size: int) -> Iterator[int]:
-        """The batches to try for a model that fails on one sample: 2, and any size that its code mentions."""
+        """The batches to try for a model that fails on one sample: any size that its code mentions, and 2."""
         failures = [failure for failure in self.failures if failure.may_be_a_shape and failure.trace]
         if not failures:
             return
-        sizes = [2]
+        sizes = []
         for _, part in named_modules(self.subject.module):
             sizes += [x for key, x in vars(part).items() if "batch" in key and type(x) is int and x > 1]
+        sizes.append(2)
         largest = sample_size
         for failure in sorted(failures, key=lambda failure: -failure.layers_run):
             assert failure.trace is not None

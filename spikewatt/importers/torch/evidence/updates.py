@@ -15,6 +15,7 @@ from spikewatt.importers.torch.tracing import operations as ops
 from spikewatt.importers.torch.tracing.trace import Call, ModulePath, Value
 
 _RECENT = 4  # step functions that are remembered for a function of several
+_ALONE, _WITH_CONSTANT, _WITH_SIGNAL = range(3)  # what a value is combined with on its way to a step function
 Place = tuple[str, str, int]  # a step function's module, operation and size, which runs of any length share
 
 
@@ -159,23 +160,27 @@ class Updates:
 
     def _explore(self, step: Call) -> _Cone:
         flow, cone = self.flow, _Cone()
-        waiting = deque((part, 0, False) for operand in step.operands for part in flow.parts(operand))
+        waiting = deque((part, 0, _ALONE) for operand in step.operands for part in flow.parts(operand))
         while waiting:
             part, distance, joined = waiting.popleft()
             is_weights = part.matrix or (part.call is None and not part.varies and part.size == 1)
             if part in cone.claimed or is_weights:
                 continue
             origin = flow.origins(part)[-1]
-            discrete = origin in self._recent
-            cone.resets.update(self.of_step[earlier] for earlier in self._recent.get(origin, ()))
+            discrete, fired = origin in self._recent, origin in self._spikes_of
+            if fired:
+                cone.resets.add(self.of_step[self._spikes_of[origin].steps[0]])
             is_membrane = flow.varies(part) and not discrete
             cone.has_membrane |= is_membrane
-            cone.driven |= joined and not discrete and self._is_drive(part) and bool(flow.sources(part))
+            needed = _WITH_SIGNAL if part in self._claims else _WITH_CONSTANT
+            cone.driven |= (
+                joined >= needed and not fired and self._is_drive(part) and bool(flow.sources(part))
+            )
             if part in self._claims:
                 self._touch(cone, part, is_membrane)
                 continue
             cone.claimed[part] = distance
-            if discrete:
+            if fired:
                 cone.combines |= origin.call is not None and len(origin.call.operands) > 1
             elif flow.is_slice(part) or flow.is_source(part):
                 cone.new_sources |= flow.sources(part)
@@ -184,8 +189,9 @@ class Updates:
             elif part.call is not None:
                 combines = sum(x.varies or x.size == part.size for x in part.call.operands) > 1
                 cone.combines |= combines
+                joined = max(joined, _WITH_SIGNAL if len(part.call.inputs) > 1 else int(combines))
                 for operand in part.call.operands:
-                    waiting.extend((x, distance + 1, joined or combines) for x in flow.parts(operand))
+                    waiting.extend((x, distance + 1, joined) for x in flow.parts(operand))
         return cone
 
     def _touch(self, cone: _Cone, part: Value, is_membrane: bool) -> None:
@@ -214,7 +220,11 @@ class Updates:
             if update.has_membrane and unrelated and not (touches and reset):
                 continue
             if not update.has_membrane:
-                follows = same_op and (cone.combines or cone.driven) and (reset or update.is_constant)
+                follows = (
+                    same_op
+                    and (cone.combines or cone.driven)
+                    and (reset or update.is_constant or cone.driven)
+                )
             elif touches:
                 follows = cone.driven or (reset and same_op)
             else:

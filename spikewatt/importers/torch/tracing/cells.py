@@ -12,6 +12,7 @@ from spikewatt.graph import nodes as n
 from spikewatt.models.gesture import LIF
 
 _SPIKINGJELLY = "spikingjelly.activation_based.neuron"
+_SLAYER = "lava.lib.dl.slayer.neuron"
 _NORSE_CELLS = ("LIFCell", "LIFRecurrentCell", "LIF", "LIFRecurrent", "LIFBoxCell", "IAFCell", "IAF")
 _NORSE_INTEGRATORS = ("LICell", "LI", "LILinearCell", "LIBoxCell")
 _SNNTORCH_STATES = {
@@ -35,6 +36,10 @@ class Cell:
     factor: Any = 1.0  # scales its spikes
     weights: dict[str, Any] = field(default_factory=dict)  # its own, on the "input" and as "feedback"
 
+    @property
+    def fires(self) -> bool:
+        return self.parameters.get("fire") != "none"
+
     def node(self, number: Callable[[Any], n.Parameter] | None = None) -> n.Neuron:
         """The neuron as a node. `number` converts each parameter; by default, to an array of its shape."""
         number = number or (lambda x: torch.as_tensor(x).detach().numpy())
@@ -50,8 +55,8 @@ class OpaqueNeuron:
 
     name: str
     kind: str  # its class
-    fires: bool
-    takes: Literal["step", "sequence", None]  # in one call, where its framework says
+    emits: Literal["spikes", "messages", "state"]
+    takes: Literal["step", "sequence", "time last", None]  # in one call, where its framework says
 
 
 def _has_replaced_methods(module: nn.Module, kind: type, framework: str) -> bool:
@@ -211,9 +216,13 @@ def opaque(module: nn.Module, name: str, named_by_user: bool) -> OpaqueNeuron | 
             silent = "NonSpiking" in stock.__name__ or stock.__name__ == "LIAFNode"
             silent |= norse and stock.__name__ in _NORSE_INTEGRATORS
             silent |= stock.__name__ in ("StateLeaky", "LinearLeaky") and not module.output
-            fires = named_by_user or not silent
-            return OpaqueNeuron(name, classes[0].__name__, fires, _steps_in_a_call(module, stock))
-    return OpaqueNeuron(name, classes[0].__name__, True, None) if named_by_user else None
+            emits: Any = "state" if silent and not named_by_user else "spikes"
+            return OpaqueNeuron(name, classes[0].__name__, emits, _steps_in_a_call(module, stock))
+        if home.startswith(_SLAYER) and kind.__name__ == "Neuron":
+            family = home.rpartition(".")[2]
+            graded = family == "sigma_delta" or getattr(module, "graded_spike", False)
+            return OpaqueNeuron(name, family, "messages" if graded else "spikes", "time last")
+    return OpaqueNeuron(name, classes[0].__name__, "spikes", None) if named_by_user else None
 
 
 def spikes_in(result: Any) -> Tensor | None:

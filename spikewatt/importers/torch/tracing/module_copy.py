@@ -47,13 +47,22 @@ def _unwrapped(module: nn.Module) -> nn.Module:
             return module
 
 
+def _deep_copy(module: nn.Module) -> nn.Module:
+    """A module with a copying method of its own is copied attribute by attribute, as sinabs' loses some."""
+    custom = [part for _, part in named_modules(module) if hasattr(type(part), "__deepcopy__")]
+    copies: dict[int, Any] = {id(part): object.__new__(type(part)) for part in custom}
+    for part in custom:
+        vars(copies[id(part)]).update(copy.deepcopy(vars(part), copies))
+    return copy.deepcopy(module, copies)
+
+
 def copied(module: nn.Module) -> nn.Module:
     """A copy on the CPU, in eval mode, and in at least single precision."""
     with (
         blame("The model cannot be copied", "Keep open files and locks out of its attributes."),
         _Detaching(),
     ):
-        private = copy.deepcopy(module)
+        private = _deep_copy(module)
     private.cpu()
     private.eval()
     if any(x.dtype in (torch.float16, torch.bfloat16) for _, x in named_parameters(private)):

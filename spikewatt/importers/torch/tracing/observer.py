@@ -4,16 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from spikewatt.importers.torch.tracing.operations import identify
 from spikewatt.importers.torch.tracing.trace import ModulePath
 
 _MAX_POOLS = (torch.nn.functional.max_pool2d, torch.max_pool2d)
 
 
 class Observer(TorchFunctionMode):
-    """Numbers the operations. Two runs that take the same path give each one the same position."""
+    """Numbers the operations that make tensors. Two runs that take the same path give each one the same position."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -22,15 +23,18 @@ class Observer(TorchFunctionMode):
         self.inside: nn.Module | None = None  # a neuron whose dynamics are not ours, while it runs
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.position += 1
-        return self.observe(function, args, kwargs or {})
+        raise NotImplementedError
 
     def apply(self, function: Callable[..., Any], *args: Any) -> Any:
         """Run a function of our own as if it were one of torch's operations."""
         return self.__torch_function__(function, (), args)
 
-    def observe(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        raise NotImplementedError
+    def advance(self, function: Any, result: Any) -> bool:
+        """Give an operation the next position if it made a tensor or wrote into one, and say whether it did."""
+        first = result[0] if isinstance(result, tuple | list) and result else result
+        counts = isinstance(first, Tensor) or (result is None and identify(function)[1])
+        self.position += counts
+        return counts
 
 
 def execute(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

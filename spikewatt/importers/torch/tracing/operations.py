@@ -28,7 +28,7 @@ METADATA = _names("""
 RESHAPES = _names("""
     view view_as reshape reshape_as flatten unflatten squeeze unsqueeze ravel contiguous clone detach data
     to type type_as float double half bfloat16 long int short byte char bool cpu as_tensor
-    tensor asarray positive pos to_dense atleast_1d atleast_2d atleast_3d
+    deepcopy tensor asarray positive pos to_dense atleast_1d atleast_2d atleast_3d
 """)
 ALIASES = _names("detach data")  # they share memory with their argument, and are no views of it
 REPEATS = _names("repeat expand expand_as tile broadcast_to repeat_interleave")

@@ -28,6 +28,9 @@ class _Tag:
     writes_seen: int = 0  # into its base, when the value was made
     writes: list[Region] = field(default_factory=list)  # into its own memory, if it is a base
 
+    def __deepcopy__(self, memo: Any) -> None:
+        """A copy of a tensor is tagged anew."""
+
 
 def depends_on_a_sample(item: Any) -> bool:
     tag = getattr(item, _TAG, None)
@@ -93,10 +96,10 @@ class Recorder(Observer):
         if id(tensor) not in self._leaves:
             name = self._parameter_name(tensor)
             if nn.parameter.is_lazy(tensor):
-                return _Tag(Value((), tensor.dtype, self._run, constant=tensor, matrix=True))
+                return _Tag(Value((), tensor.dtype, self._run, constant=tensor, matrix=name))
             value = Value(tuple(tensor.shape), tensor.dtype, self._run, constant=tensor, parameter=name)
             value.learned, value.seen = bool(name), bool(name) or id(tensor) in self._held
-            value.matrix = bool(name) and tensor.ndim > 1 and 1 < len(tensor) < value.size
+            value.matrix = name if sum(size > 1 for size in tensor.shape) > 1 else ""
             self._leaves[id(tensor)] = tensor, _Tag(value)
         return self._leaves[id(tensor)][1]
 
@@ -145,7 +148,8 @@ class Recorder(Observer):
                 f"{reader} reads a tensor made out of sight ({cause}). Compute it with torch operations."
             )
 
-    def observe(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
         op, in_place = ops.identify(function)
         if op in ops.METADATA:
             return function(*args, **kwargs)
@@ -159,7 +163,8 @@ class Recorder(Observer):
         if target is not None and op not in ops.RESHAPES:
             self._keep_constant(target)
         result = execute(function, args, kwargs)
-        made = tensors_in([result if target is None else target])
+        made = tensors_in([result if target is None else target]) if self.advance(function, result) else []
+        call.position = self.position
         if op in ops.RANDOM or (op in ops.DROPOUTS and result is not args[0]):
             self.trace.random = True
         if not made:
@@ -185,7 +190,6 @@ class Recorder(Observer):
             self._tag(args[2]).value.seen = True
         call.args, call.kwargs = mapped((args, kwargs), Tensor, self.value_of)
         call.operands = tensors_in([*call.args, *call.kwargs.values()], Value)
-        call.position = self.position
         return call
 
     def _keep_constant(self, target: Tensor) -> None:
@@ -232,9 +236,14 @@ class Recorder(Observer):
 
     def _derive_weights(self, call: Call, made: list[Tensor]) -> None:
         """Work on weights alone is not recorded, since that would keep each intermediate matrix."""
+        source = next(
+            value.matrix or value.parameter
+            for value in call.operands
+            if value.matrix or call.op in ops.SYNAPSES
+        )
         for tensor in made:
             value = Value(tuple(tensor.shape), tensor.dtype, self._run, constant=tensor, learned=True)
-            value.parameter, value.matrix = self._parameter_name(tensor), True
+            value.parameter, value.matrix = self._parameter_name(tensor), source
             self._assign(tensor, value)
 
     def _wrote(self, target: Tensor) -> None:
@@ -276,12 +285,15 @@ class Recorder(Observer):
         factors = call.operands[1:] if call.op in ("addmm", "baddbmm") else call.operands[:2]
         if all(factor.varies for factor in factors):
             return f"{call.scope}.{call.op}".lstrip(".")
-        name = next((factor.parameter for factor in reversed(factors) if factor.parameter), "")
+        weights = next((x for x in reversed(factors) if x.parameter or x.matrix), None)
+        name = "" if weights is None else weights.parameter or weights.matrix
         module = self.running[-1][1]
-        parameters = module._parameters.values() if module is not None else ()
-        matrices = [self._parameters.get(id(x)) for x in parameters if x is not None and x.ndim > 1]
-        if call.scope and matrices == [name]:
-            return call.scope
+        if call.scope and module is not None and name.startswith(f"{call.scope}."):
+            own = [x for x in module._parameters.values() if x is not None and x.ndim > 1]
+            is_only_one = [self._parameters.get(id(x)) for x in own] == [name]
+            makes_its_weights = weights is not None and not weights.parameter and hasattr(module, "weight")
+            if is_only_one or makes_its_weights:
+                return call.scope
         return name.removesuffix(".weight") or call.scope or call.op
 
 

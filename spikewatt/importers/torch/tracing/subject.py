@@ -7,7 +7,7 @@ import warnings
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -80,7 +80,7 @@ class Subject(ModuleCopy):
         for name, part in nn.Module.named_modules(self.module, remove_duplicate=False):
             all_names[id(part)].append(name)
         for _, part in parts:
-            vars(part)["forward"] = self._wrapped(part, all_names[id(part)])
+            self._observe(part, all_names[id(part)])
         self.take_snapshot()
 
     @property
@@ -88,15 +88,29 @@ class Subject(ModuleCopy):
         """snnTorch lists its neurons in one place for the whole process."""
         return bool(self._snntorch)
 
-    def _wrapped(self, part: nn.Module, names: list[str]) -> Callable[..., Any]:
-        """A module's `forward`, which tells the observer where the run is."""
-        forward, label = part.forward, names[0] or type(part).__name__
+    def _observe(self, part: nn.Module, names: list[str]) -> None:
+        """Make a module tell the observer when it runs."""
+        label = names[0] or type(part).__name__
         cell = cells.known(part)
         opaque = cells.opaque(part, label, bool(_is_named(names[0], part, self.overrules.neurons)))
         if cell:
             self.cells[label] = cell
         if cell or opaque or named_parameters(part):
             names = names[:1]
+        vars(part)["forward"] = self._wrapped(part, part.forward, names, cell, opaque)
+        if opaque and opaque.takes == "time last" and callable(dynamics := getattr(part, "dynamics", None)):
+            readout = replace(opaque, emits="state")  # SLAYER's readouts call this in place of forward
+            vars(part)["dynamics"] = self._wrapped(part, dynamics, names, None, readout)
+
+    def _wrapped(
+        self,
+        part: nn.Module,
+        forward: Callable[..., Any],
+        names: list[str],
+        cell: cells.Cell | None,
+        opaque: cells.OpaqueNeuron | None,
+    ) -> Callable[..., Any]:
+        label = names[0] or type(part).__name__
 
         def observed_forward(*args: Any, **kwargs: Any) -> Any:
             observer = self._observer

@@ -36,7 +36,9 @@ class Value:
     constant: Tensor | None = None
     parameter: str = ""  # the name of the parameter that it is, or is a view of
     learned: bool = False  # it is a constant that descends from a parameter
-    matrix: bool = False  # it is a matrix of weights, or was made from such alone
+    matrix: str = (
+        ""  # the name of the matrix of weights that it is, or that it was made from without the sample
+    )
     seen: bool = True  # False if it was made where no operation is observed
     size: int = field(init=False)
 
@@ -87,11 +89,12 @@ class Call:
         return [value for value in self.operands if value.varies]
 
     @property
-    def takes_sequence(self) -> bool:
-        """Whether it is a neuron whose framework says that its first axis is time."""
+    def time_axis(self) -> int | None:
+        """Of a neuron whose framework says that it takes a whole sequence."""
         if self.neuron is not None:
-            return self.neuron.cell.sequence
-        return self.opaque is not None and self.opaque.takes == "sequence"
+            return 0 if self.neuron.cell.sequence else None
+        takes = self.opaque.takes if self.opaque else None
+        return 0 if takes == "sequence" else len(self.outputs[0].shape) - 1 if takes == "time last" else None
 
     @property
     def where(self) -> str:
