@@ -14,6 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from spikewatt import limits
+from spikewatt.data.recording import cut_short
 from spikewatt.data.samples import Block, Pending, Samples, Stream, by_index, class_labels
 from spikewatt.data.sparse import Frames
 from spikewatt.errors import UserError, blame
@@ -74,7 +75,8 @@ def _samples(name: str, shape: tuple[int, ...], stream: Stream, block: Block | N
     limits.check(f"Values in one sample of {name}", math.prod(shape[1:]), limits.SAMPLE_SIZE)
     samples = Samples(name, shape[2:], range(shape[0]), stream, form="array", block=block)
     samples = samples.mapped(lambda index, x: checked(np.asarray(x), f"Sample {index} of {name}"), True)
-    samples = replace(samples, labels=None if labels is None else class_labels(labels, shape[0], name))
+    if labels is not None:
+        samples = samples.with_targets(class_labels(labels, shape[0], name))
     return presumed(samples)
 
 
@@ -110,15 +112,13 @@ class Stored:
                 f"{name} holds pickled objects, which are never opened. Save one array of numbers."
             )
         if min(shape, default=0) < 0 or offset + math.prod(shape) * dtype.itemsize > size:
-            raise UserError(
-                f"{name} is cut short: it declares {list(shape)} in {size:,} bytes. Copy it again."
-            )
+            raise cut_short(name, f"it declares {list(shape)} in {size:,} bytes")
         return cls(name, opener, shape, dtype, fortran, offset)
 
     def whole(self, limit: int = limits.SAMPLE_SIZE) -> np.ndarray:
         limits.check(f"Values in {self.name}", math.prod(self.shape), limit)
         limits.check(f"Bytes in {self.name}", math.prod(self.shape) * self.dtype.itemsize, 8 * limit)
-        with blame(f"{self.name} is damaged", "Copy it again."), self.open() as file:
+        with blame(f"{self.name} is damaged", RESAVE), self.open() as file:
             file.seek(self.offset)
             values = np.frombuffer(file.read(math.prod(self.shape) * self.dtype.itemsize), self.dtype)
             return values.reshape(self.shape, order="F" if self.fortran else "C")
@@ -132,7 +132,7 @@ class Stored:
         size = math.prod(self.shape[1:]) * self.dtype.itemsize
         limits.check(f"Bytes in a row of {self.name}", size, 1024)
         limits.check(f"Rows in {self.name}", self.shape[0], limits.STREAMED_EVENTS)
-        with blame(f"{self.name} is damaged", "Copy it again."), self.open() as file:
+        with blame(f"{self.name} is damaged", RESAVE), self.open() as file:
             file.seek(self.offset)
             for first in range(0, self.shape[0], rows):
                 count = min(rows, self.shape[0] - first)
@@ -140,7 +140,7 @@ class Stored:
 
     def stream(self, indices: Sequence[int]) -> Iterator[Pending]:
         size = math.prod(self.shape[1:]) * self.dtype.itemsize
-        with blame(f"{self.name} is damaged", "Copy it again."), self.open() as file:
+        with blame(f"{self.name} is damaged", RESAVE), self.open() as file:
             for index in indices:
                 file.seek(self.offset + index * size)
                 yield partial(np.frombuffer(file.read(size), self.dtype).reshape, self.shape[1:])
@@ -151,7 +151,7 @@ class Stored:
 
         def block(indices: Sequence[int]) -> np.ndarray:
             runs = [(indices[0], len(indices))] if isinstance(indices, range) else [(x, 1) for x in indices]
-            with blame(f"{self.name} is damaged", "Copy it again."):
+            with blame(f"{self.name} is damaged", RESAVE):
                 files.extend(() if files else [stack.enter_context(self.open())])
                 parts = [
                     (files[0].seek(self.offset + at * size), files[0].read(count * size))[1]

@@ -1,36 +1,33 @@
-"""Event cameras' own files.
+"""Event cameras' own files: telling their formats apart, and decoding those of fixed-size records."""
 
-Faery decodes AEDAT 4, Prophesee RAW and Event Stream. It cannot open AEDAT 2.0, DAT of event type 0 or
-N-MNIST's format, which are fixed-size records, and are decoded here.
-"""
-
+import itertools
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from spikewatt import limits
-from spikewatt.data import aedat3
-from spikewatt.data.recording import CHUNK, Recording
-from spikewatt.errors import UserError, blame
+from spikewatt.data import aedat3, clocks, faery_files, prophesee
+from spikewatt.data.recording import CHUNK, OUTSIDE, Recording, Sensor, cut_short
+from spikewatt.errors import UserError
 
-SUFFIXES = (".aedat", ".aedat4", ".raw", ".dat", ".es")
+SUFFIXES = (".aedat", ".aedat2", ".aedat4", ".raw", ".dat", ".es")
+FIVE_BYTE_SUFFIXES = (".bin", ".bs2")  # N-MNIST's, and SLAYER's name for the same format
 NMNIST_SENSOR = (34, 34)
+_DVS128, _DVS640 = (128, 128), (640, 480)
 _DAVIS = {"240": (240, 180), "346": (346, 260), "640": (640, 480)}
-
-
-def _records(name: str, body: bytes, dtype: str, per_event: int) -> np.ndarray:
-    size = np.dtype(dtype).itemsize * per_event
-    if len(body) % size:
-        raise UserError(f"{name} is cut short: it ends inside an event of {size} bytes. Copy it again.")
-    return np.frombuffer(body, dtype).reshape(-1, per_event)
 
 
 def nmnist(name: str, content: bytes) -> Recording:
     """Five bytes an event: x, y, a polarity bit and 23 bits of time."""
-    rows = _records(name, content, "u1", 5)
+    if len(content) % 5:
+        raise UserError(
+            f"{name} does not hold whole events of 5 bytes: it is cut short, or not in N-MNIST's format. "
+            "Check the file."
+        )
+    rows = np.frombuffer(content, np.uint8).reshape(-1, 5)
     words = np.ndarray(len(rows), ">u4", content, 1, (5,)).astype(np.int64) if len(rows) else rows[:, 0]
     events = Recording(name, words & 0x7FFFFF, rows[:, 0], rows[:, 1], rows[:, 2] >> 7)
     if events.y.max(initial=0) < 240:
@@ -41,64 +38,88 @@ def nmnist(name: str, content: bytes) -> Recording:
 
 
 def _header(path: Path, mark: bytes) -> tuple[str, int]:
-    """The lines that start with `mark`, and where they end."""
+    """The lines that start with `mark`, up to one that says that it is the last, and where they end."""
     with path.open("rb") as file:
-        header = re.match(b"(?:" + mark + rb"[^\x00-\x08\n]*\n)*+", file.read(8 * limits.TEXT_BYTES))
-    assert header is not None
-    return header[0].decode("latin-1"), header.end()
+        opening = file.read(8 * limits.TEXT_BYTES)
+    lines = re.match(b"(?:" + mark + rb"[^\x00-\x08\n]*\n)*+", opening)
+    assert lines is not None
+    last_line = re.search(rb"(?im)^(% end|#End Of ASCII Header)\r?\n", lines[0])
+    end = (last_line or lines).end()
+    if re.search(b"\n" + mark + rb"[ -~]{12,}\r?\n", opening[end : end + 4096]):
+        raise UserError(
+            f"{path} has a damaged line in its header, at byte {end:,}. Mend or remove that line."
+        )
+    return lines[0][:end].decode("latin-1"), end
 
 
-def _pairs(path: Path, start: int, dtype: str) -> Iterator[np.ndarray]:
-    """Chunks of events of two 32-bit words each."""
+def _blocks(path: Path, start: int, dtype: str) -> Iterator[np.ndarray]:
+    """The records from `start` on, in chunks."""
+    size = np.dtype(dtype).itemsize
     with path.open("rb") as file:
         file.seek(start)
-        while body := file.read(8 * CHUNK):
-            yield _records(str(path), body, dtype, 2).T.astype(np.uint32)
+        while body := file.read(size * CHUNK):
+            if len(body) % size:
+                raise cut_short(path, f"it ends inside a record of {size} bytes")
+            yield np.frombuffer(body, dtype)
 
 
-def _unwrapped(chunks: Iterable[Recording]) -> Iterator[Recording]:
-    """A 32-bit clock in µs starts again after 72 minutes."""
-    last = None
-    for events in filter(len, chunks):
-        last = int(events.t[0]) if last is None else last
-        t = last + np.cumsum(
-            np.diff(events.t, prepend=np.uint32(last % 2**32)).astype(np.int32), dtype=np.int64
+def _dvs128_events(name: str, address: np.ndarray, t: np.ndarray) -> Recording:
+    is_event = address >> 15 != 1  # and no pulse of synchronisation
+    address, t = address[is_event], t[is_event]
+    return Recording(name, t, address >> 1 & 127, address >> 8, address & 1 == 0)
+
+
+def _dvs640_events(name: str, address: np.ndarray, t: np.ndarray) -> Recording:
+    """As the simulator v2e writes them."""
+    return Recording(name, t, address >> 1 & 1023, address >> 11, address & 1 == 1)
+
+
+def _davis_events(name: str, address: np.ndarray, t: np.ndarray) -> Recording:
+    is_event = address & (1 << 31 | 1 << 10) == 0  # and no frame, inertial data or trigger
+    address, t = address[is_event], t[is_event]
+    return Recording(name, t, address >> 12 & 1023, address >> 22, address >> 11 & 1 == 1)
+
+
+_AEDAT2_LAYOUTS = {"DVS128": _dvs128_events, "DVS640": _dvs640_events, "DAVIS": _davis_events}
+
+
+def _aedat2_layout(path: Path, chip: str, addresses: np.ndarray, sensor: Sensor | None) -> tuple[str, Sensor]:
+    """How the addresses are laid out, and the sensor's size. With no chip named, their width tells."""
+    if "davis" in chip:
+        model = re.search(r"davis\D*(240|346|640)", chip)
+        sensor = sensor or (_DAVIS[model[1]] if model else None)
+    elif chip not in ("", "dvs128", "tmpdiff128"):
+        raise UserError(
+            f"{path} is from a {chip[:40]}. Only DVS128 and DAVIS are known: convert it to AEDAT 4."
         )
-        last = int(t[-1])
-        yield replace(events, t=t)
+    elif sensor == _DVS640 and not chip and np.mean(addresses < 2**21) > 0.5:
+        return "DVS640", _DVS640
+    elif np.mean(addresses < 2**16) > 0.5:
+        return "DVS128", _DVS128
+    if sensor is None:
+        raise UserError(
+            f"{path} does not say how large its sensor is. Give --sensor WIDTHxHEIGHT, such as 240x180 or "
+            "346x260 for a DAVIS."
+        )
+    return "DAVIS", sensor
 
 
-def _aedat2(path: Path) -> Iterator[Recording]:
+def _aedat2(path: Path, sensor: Sensor | None) -> Iterator[Recording]:
     header, start = _header(path, b"#")
-    chip = re.search(r"AEChip: *(\S+)", header)
-    model = chip[1].rpartition(".")[2].lower() if chip else "dvs128"
-    for address, t in _pairs(path, start, ">u4"):
-        if davis := re.search(r"davis\D*(240|346|640)", model):
-            width, height = _DAVIS[davis[1]]
-            kept = (address >> 31 == 0) & (address >> 10 & 1 == 0)  # not frames, inertial data or triggers
-            address, t = address[kept], t[kept]
-            x, y, on = address >> 12 & 1023, address >> 22 & 511, address >> 11 & 1
-        elif model in ("dvs128", "tmpdiff128") and address.max(initial=0) < 2**16:
-            width = height = 128
-            address, t = address[address < 2**15], t[address < 2**15]  # not synchronisation pulses
-            x, y, on = address >> 1 & 127, address >> 8 & 127, 1 - (address & 1)
-        else:
-            camera = f"a {model}" if chip else "a camera that it does not name"
-            raise UserError(
-                f"{path} is from {camera}. Only DVS128 and DAVIS are known: convert it to AEDAT 4."
-            )
-        if x.max(initial=0) >= width or y.max(initial=0) >= height:
-            raise UserError(f"{path} has events outside its {width}x{height} sensor. Copy it again.")
-        columns = (width - 1 - x).astype(np.int32), (height - 1 - y).astype(np.int32), on
-        yield Recording(str(path), t, *columns, (width, height))
-
-
-def _stated_size(header: str) -> tuple[int, int] | None:
-    sizes = [re.search(rf"\b{side}[ =](\d+)", header, re.I) for side in ("width", "height")]
-    if sizes[0] and sizes[1]:
-        return int(sizes[0][1]), int(sizes[1][1])
-    both = re.search(r"geometry (\d+)x(\d+)", header)
-    return both and (int(both[1]), int(both[2]))
+    named = re.search(r"AEChip: *(\S+)", header)
+    chip = named[1].rpartition(".")[2].lower() if named else ""
+    blocks = _blocks(path, start, ">u4, >u4")
+    if (first := next(blocks, None)) is None:
+        return
+    layout, (width, height) = _aedat2_layout(path, chip, first["f0"][:1000], sensor)
+    note = "" if chip else f"it names no chip, and its addresses are read as those of a {layout}"
+    clock = clocks.Clock(32)
+    for block in itertools.chain([first], blocks):
+        events = _AEDAT2_LAYOUTS[layout](str(path), block["f0"].astype(np.uint32), block["f1"])
+        events = events.keeping((events.x < width) & (events.y < height), OUTSIDE)
+        x, y = (width - 1 - events.x).view(np.int32), (height - 1 - events.y).view(np.int32)  # upright
+        t = clock.unwrapped(events.t)
+        yield Recording(str(path), t, x, y, events.p, (width, height), note, events.dropped)
 
 
 def _dat(path: Path, opening: bytes) -> Iterator[Recording]:
@@ -107,43 +128,28 @@ def _dat(path: Path, opening: bytes) -> Iterator[Recording]:
         raise UserError(f"{path} is not a Prophesee DAT file of change events. Check the file.")
     if not re.search(r"Version +2", header):
         raise UserError(f"{path} is DAT older than version 2. Convert it with Prophesee's tools.")
-    for t, address in _pairs(path, start + 2, "<u4"):
-        x, y = (address & 0x3FFF).astype(np.int32), (address >> 14 & 0x3FFF).astype(np.int32)
-        yield Recording(str(path), t, x, y, address >> 28 != 0, _stated_size(header))
+    clock, sensor = clocks.Clock(32), prophesee.stated_size(header)
+    for block in _blocks(path, start + 2, "<u4, <u4"):
+        address = block["f1"].astype(np.uint32)
+        x, y = (address & 0x3FFF).view(np.int32), (address >> 14 & 0x3FFF).view(np.int32)
+        yield Recording(str(path), clock.unwrapped(block["f0"]), x, y, address >= 1 << 28, sensor)
 
 
-def _faery(path: Path, start: bytes) -> Iterator[Recording]:
-    try:
-        import faery
-    except ImportError:
-        raise UserError(f"Reading {path} needs Faery. Run: pip install 'spikewatt[cameras]'") from None
-    raw, sensor = path.suffix.lower() == ".raw", None
-    kind = "evt" if raw else "es" if start.startswith(b"Event Stream") else "aedat"
-    if raw:
-        header = start.decode("latin-1")
-        if not re.search(r"^% *(evt|format) ", header, re.M):
-            raise UserError(f"{path} has no Prophesee header that names its encoding. Check the file.")
-        known = {"gen3": (640, 480), "gen4": (1280, 720), "imx636": (1280, 720)}
-        plugin = re.search(r"plugin_name .*?(gen3|gen4|imx636)", header)
-        sensor = _stated_size(header) or (known[plugin[1]] if plugin else None)
-    with blame(f"{path} cannot be decoded", "Copy it again."):
-        stream = faery.events_stream_from_file(
-            path, dimensions_fallback=sensor or (2048, 2048), file_type=kind
-        )
-        for packet in stream:
-            t, x, y, on = (packet[key].copy() for key in ("t", "x", "y", "on"))
-            yield Recording(str(path), t.view(np.int64), x, y, on, sensor if raw else stream.dimensions())
-
-
-def chunks(path: Path) -> Iterator[Recording]:
+def chunks(path: Path, sensor: Sensor | None = None) -> Iterator[Recording]:
+    """The events in the order of the file. `sensor` is the size that the user gives."""
     with path.open("rb") as file:
-        start = file.read(2**16)
-    if path.suffix.lower() == ".dat" and not start.startswith(b"#!AER-DAT"):
-        return _unwrapped(_dat(path, start))
-    if path.suffix.lower() == ".raw" or start.startswith((b"#!AER-DAT4", b"Event Stream")):
-        return _faery(path, start[:4096])
-    if start.startswith(b"#!AER-DAT3"):
+        opening = file.read(2**16)
+    if opening.startswith(b"#!AER-DAT4"):
+        return faery_files.aedat4(path)
+    if opening.startswith(b"#!AER-DAT3"):
         return aedat3.chunks(path)
-    if start.startswith(b"#!AER-DAT2"):
-        return _unwrapped(_aedat2(path))
+    if opening.startswith(b"#!AER-DAT2"):
+        return _aedat2(path, sensor)
+    if opening.startswith(b"Event Stream"):
+        return faery_files.event_stream(path)
+    if path.suffix.lower() == ".raw":
+        header, start = _header(path, b"%")
+        return prophesee.raw_chunks(str(path), header, partial(_blocks, path, start))
+    if path.suffix.lower() == ".dat" and not opening.startswith(b"#!AER-DAT"):
+        return _dat(path, opening)
     raise UserError(f"{path} does not start like AEDAT 2, 3 or 4, or Event Stream. Check the file.")

@@ -8,43 +8,29 @@ from pathlib import Path
 
 import numpy as np
 
+from spikewatt.data import column_names
 from spikewatt.data.recording import Recording, from_columns
 from spikewatt.data.tables import table_chunks
 from spikewatt.errors import UserError
 
-_NAMES = {
-    "t": ("t", "ts", "time", "times", "timestamp", "timestamps"),
-    "x": ("x", "xs"),
-    "y": ("y", "ys"),
-    "p": ("p", "ps", "pol", "polarity", "polarities", "on"),
-}
-_MICROS = {"s": 1e6, "sec": 1e6, "seconds": 1e6, "ms": 1e3, "msec": 1e3, "ns": 1e-3}
-_MICROS |= dict.fromkeys(("us", "µs", "μs", "usec", "microseconds"), 1) | {
-    "milliseconds": 1e3,
-    "nanoseconds": 1e-3,
-}
+
+def names_events(names: Sequence[str]) -> bool:
+    """Whether these are meant as the columns of events, though one of the four may not be understood."""
+    return len(names) >= 4 and len(set("txyp") & set(map(column_names.role_of, names))) >= 3
 
 
-def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", name.lower()) or [""]
+def fields(rows: np.ndarray) -> dict[str, np.ndarray]:
+    """The columns of a structured array."""
+    return {key: rows[key] for key in rows.dtype.names or ()}
 
 
-def key_for(column: str, names: Sequence[str]) -> str | None:
-    known = _NAMES[column]
-    return next(
-        (x for x in names if x.lower() in known), next((x for x in names if _words(x)[0] in known), None)
-    )
-
-
-def event_keys(names: Sequence[str]) -> list[str] | None:
-    """The names that stand for t, x, y and p, if all four are there."""
-    found = [key for column in _NAMES if (key := key_for(column, names))]
-    return found if len(found) == len(_NAMES) else None
+def unequal_lengths(name: str) -> UserError:
+    return UserError(f"In {name}, t, x, y and p differ in length. Save one entry per event.")
 
 
 def unit_of(key: str, times: np.ndarray) -> tuple[float, str]:
     """The µs in one unit of a column of times, and a note where its name does not say."""
-    if stated := _MICROS.get(_words(key)[-1]):
+    if stated := column_names.micros_in(key):
         return stated, ""
     if times.dtype.kind != "f" or (times == np.rint(times)).all():
         return 1, "whole times read as µs"
@@ -52,17 +38,17 @@ def unit_of(key: str, times: np.ndarray) -> tuple[float, str]:
 
 
 def named(name: str, chunks: Iterable[Mapping[str, np.ndarray]]) -> Iterator[Recording]:
-    unit = None
+    unit_us, note = 0.0, ""
     for columns in chunks:
-        if not (keys := event_keys(list(columns))):
-            raise UserError(f"{name} has the columns {', '.join(columns)}. Name four of them t, x, y and p.")
+        keys = column_names.pick(name, list(columns), "txyp")
         t, x, y, p = (columns[key] for key in keys)
-        own = unit_of(keys[0], t)
-        if own[0] > (unit := unit or own)[0]:
+        if not unit_us:
+            unit_us, note = unit_of(keys[0], t)
+        elif unit_of(keys[0], t)[0] > unit_us:
             raise UserError(
                 f"{name} starts with whole times and goes on in fractions. Name their unit, as in t_s."
             )
-        yield replace(from_columns(name, t, x, y, p, unit[0]), note=unit[1])
+        yield replace(from_columns(name, t, x, y, p, unit_us), note=note)
 
 
 def _order(name: str, rows: np.ndarray) -> str:
@@ -90,7 +76,9 @@ def unnamed(name: str, chunks: Iterable[np.ndarray], header: Sequence[str] = ())
 
 def text(path: Path) -> Iterator[Recording]:
     first = next(rest := table_chunks(path, 4, "t, x, y and p"))
-    size = re.fullmatch(r"(\d+)\s+(\d+)", "".join(first.preamble[:1]))  # as in the E2VID files
+    if first.header:
+        column_names.pick(str(path), first.header, "txyp")  # while a name that stands twice still shows
+    size = re.fullmatch(r"\s*(\d+)\s+(\d+)\s*", "".join(first.preamble[:1]))  # as in the E2VID files
     chunks = (table.values for table in itertools.chain([first], rest))
-    for events in unnamed(str(path), chunks, first.header if event_keys(first.header) else ()):
+    for events in unnamed(str(path), chunks, first.header):
         yield replace(events, sensor=size and (int(size[1]), int(size[2])))

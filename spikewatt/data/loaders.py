@@ -3,7 +3,6 @@
 They are read once, into a temporary file, so that a random transform gives every model the same samples.
 """
 
-import contextlib
 import tempfile
 import threading
 import weakref
@@ -14,13 +13,14 @@ from typing import Any
 import numpy as np
 
 from spikewatt import limits
-from spikewatt.data import arrays, event_lists
-from spikewatt.data.recording import binning
+from spikewatt.data import arrays, clocks, event_lists
+from spikewatt.data.recording import binning, joined, lie_of_frames, sensor_for
 from spikewatt.data.samples import DataOptions, Samples, by_index, class_labels
-from spikewatt.data.sparse import dense
+from spikewatt.data.sparse import Sparse, dense
 from spikewatt.errors import UserError, blame
 
 Item = tuple[np.ndarray, Any]  # a sample and its label
+_ENDLESS = "Give a source that ends."
 
 
 def as_array(value: Any) -> np.ndarray:
@@ -30,25 +30,67 @@ def as_array(value: Any) -> np.ndarray:
     return np.asarray(value)
 
 
+def as_targets(value: Any) -> np.ndarray | None:
+    """Targets as an array. Those of another kind, such as boxes in a dictionary, keep only their number."""
+    if value is None:
+        return None
+    if isinstance(value, Mapping):
+        first = as_targets(next(iter(value.values()), None))
+        return np.full(() if first is None else first.shape[:1], np.nan)
+    try:
+        return as_array(value)
+    except ValueError:  # they differ in shape
+        return np.full(len(value), np.nan)
+
+
 def _pair(item: Any, name: str) -> Item:
     if isinstance(item, Mapping):
         raise UserError(f"{name} gives dictionaries. Wrap it so that it gives (frames, label).")
     x, *rest = item if isinstance(item, tuple | list) else (item,)
-    return as_array(x), as_array(rest[0]) if rest else None
+    return as_array(x), as_targets(rest[0]) if rest else None
+
+
+def _batch_axis(x: np.ndarray, y: np.ndarray | None, name: str) -> int | None:
+    """The axis that has one sample for each label. None if both of the first two have."""
+    if y is None:
+        return 0
+    axes = [axis for axis, size in enumerate(x.shape[:2]) if size == len(y)]
+    if not axes:
+        raise UserError(f"{name} gives frames of {list(x.shape)} with {len(y)} labels. Give one each.")
+    return None if len(axes) == 2 and x.ndim > 2 and len(y) > 1 else axes[0]
+
+
+def _samples_in(x: np.ndarray, y: np.ndarray | None, axis: int) -> Iterator[Item]:
+    return ((sample, None if y is None else y[at]) for at, sample in enumerate(x.swapaxes(0, axis)))
 
 
 def _unbatched(batches: Iterable[Any], name: str) -> Iterator[Item]:
+    """A batch of as many samples as steps waits for another to show which of the two comes first."""
+    from torch.utils.data import default_collate
+
+    axis = 0 if getattr(batches, "collate_fn", None) is default_collate else None
+    waiting, waiting_labels = _Spool(), list[Any]()
     for x, y in (_pair(batch, name) for batch in batches):
-        if y is not None and y.shape[:1] != x.shape[:1]:
-            if not y.ndim:  # no batch, but one sample
-                yield x, y
-                continue
-            if y.shape[:1] != x.shape[1:2]:
-                raise UserError(
-                    f"{name} gives frames of {list(x.shape)} with {len(y)} labels. Give one each."
-                )
-            x = x.swapaxes(0, 1)
-        yield from ((sample, None if y is None else y[index]) for index, sample in enumerate(x))
+        if y is not None and not y.ndim:  # no batch, but one sample
+            yield x, y
+            continue
+        shown = _batch_axis(x, y, name)
+        axis = axis if shown is None else shown
+        if axis is None:
+            limits.check(f"Samples in {name}", len(waiting_labels) * len(x), limits.SAMPLES, _ENDLESS)
+            waiting.write(len(waiting_labels), x)
+            waiting_labels.append(y)
+            continue
+        for at, labels in enumerate(waiting_labels):
+            yield from _samples_in(waiting.read(at), labels, axis)
+        waiting_labels.clear()
+        yield from _samples_in(x, y, axis)
+    if waiting_labels:
+        size = len(waiting_labels[0])
+        raise UserError(
+            f"{name} gives batches of [{size}, {size}, ...], which do not show whether samples or steps come "
+            "first. Use another batch size, or give a Dataset or a pair of [N, T, ...] and labels."
+        )
 
 
 def _random_access(source: Any, name: str) -> tuple[int, Callable[[int], Item]] | None:
@@ -112,32 +154,59 @@ def samples(source: Any, options: DataOptions, frame: Sequence[int] | None, name
         count, item = access
         drawn = Samples(name, (), range(count), by_index(np.zeros)).drawn(options.limit, options.seed)
         found = _spooled(name, ((index, item(index)) for index in drawn.indices), options, frame)
-        if found.spikes and not options.input:  # the samples left out decide the class too
-            others = sorted(set(range(count)) - set(drawn.indices))
-            found = arrays.with_class(found, all(arrays.is_binary(item(index)[0]) for index in others))
-        return replace(found, notes=(*found.notes, *drawn.notes))
+        if drawn.notes:
+            others = map(item, sorted(set(range(count)) - set(drawn.indices)))
+            found = _judged_with(found, others, options)
+        return found.noting(*drawn.notes)
+
+
+def _judged_with(drawn: Samples, others: Iterator[Item], options: DataOptions) -> Samples:
+    """Let the samples that --limit leaves out say whether all are spikes, and how classes are numbered.
+
+    They are read only while all values have been 0 or 1, or no label has been 0.
+    """
+    may_be_spikes = drawn.spikes and not options.input
+    labels = [] if drawn.labels is None else drawn.labels[list(drawn.indices)].tolist()
+    lowest, highest = min(labels, default=0), max(labels, default=0)
+    while (may_be_spikes or lowest > 0) and (other := next(others, None)):
+        x, y = other
+        if may_be_spikes and not arrays.is_binary(x):
+            drawn, may_be_spikes = arrays.with_class(drawn, False), False
+        if (label := _class_numbers([y])) is not None:
+            lowest, highest = min(lowest, int(label[0])), max(highest, int(label[0]))
+    if drawn.labels is None or highest in labels:
+        return drawn
+    return replace(drawn, labels=np.append(drawn.labels, highest))  # the label of a sample that is left out
+
+
+def _class_numbers(targets: Sequence[Any]) -> np.ndarray | None:
+    return class_labels(as_targets(targets), len(targets), "The data")
+
+
+def _binned(name: str, rows: np.ndarray, options: DataOptions, frame: Sequence[int] | None) -> Sparse:
+    """Raw events, as Tonic gives them."""
+    sensor = options.sensor or sensor_for(frame, options)
+    if not sensor:
+        raise UserError(f"{name} holds raw events. Give the sensor's size with --sensor WIDTHxHEIGHT.")
+    binning(name, options)
+    events = joined(name, clocks.of_list(event_lists.named(name, [event_lists.fields(rows)])))
+    if not options.sensor:
+        events.require_fit(sensor)
+    return events.binned(sensor, options)
 
 
 def _spooled(
     name: str, items: Iterable[tuple[int, Item]], options: DataOptions, frame: Sequence[int] | None
 ) -> Samples:
-    spool, labels, binary, events = _Spool(), list[Any](), True, False
+    spool, labels, binary = _Spool(), list[Any](), True
+    dropped: dict[int, Mapping[str, int]] = {}  # for each sample of raw events
     shape: tuple[int, ...] = ()
     for index, (x, y) in items:
         where = f"Sample {index} of {name}"
-        limits.check(f"Samples in {name}", index, limits.SAMPLES, "Give a source that ends.")
-        if x.dtype.names:  # raw events, as Tonic gives them
-            sensor = options.sensor or ((frame[2], frame[1]) if frame and len(frame) == 3 else None)
-            if not sensor:
-                raise UserError(
-                    f"{name} gives raw events. Give the sensor's size with --sensor WIDTHxHEIGHT."
-                )
-            events = bool(binning(name, options))
-            x = dense(
-                next(event_lists.named(where, [{key: x[key] for key in x.dtype.names}])).binned(
-                    sensor, options
-                )
-            )
+        limits.check(f"Samples in {name}", index, limits.SAMPLES, _ENDLESS)
+        if x.dtype.names:
+            frames = _binned(where, x, options, frame)
+            x, dropped[index] = dense(frames), frames.dropped
         shape = shape if labels else x.shape[1:]
         if arrays.checked(x, where).shape[1:] != shape:
             raise UserError(
@@ -149,12 +218,13 @@ def _spooled(
     ragged = len({place[1] for place in spool.places.values()}) > 1
     found = Samples(name, shape, list(spool.places), by_index(spool.read), form="array", ragged=ragged)
     found = arrays.with_class(found, binary)
-    if events:
-        found = replace(
-            found, form="steps", spikes=False, why="event counts", notes=(binning(name, options),)
-        )
-    with contextlib.suppress(UserError, ValueError):
-        known = np.zeros(max(spool.places) + 1, np.int64)
-        known[list(spool.places)] = class_labels(labels, len(labels), name)
-        return replace(found, labels=known)
-    return found if labels[0] is None else replace(found, notes=(*found.notes, "its targets are no classes"))
+    if dropped:
+        notes = binning(name, options), lie_of_frames(options)
+        found = replace(found, form="steps", spikes=False, why="event counts", notes=notes, dropped=dropped)
+    if labels[0] is None:
+        return found
+    if (numbers := _class_numbers(labels)) is None:
+        return found.with_targets(None)
+    by_sample = np.zeros(max(spool.places) + 1, np.int64)
+    by_sample[list(spool.places)] = numbers
+    return found.with_targets(by_sample)

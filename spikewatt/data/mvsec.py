@@ -1,52 +1,26 @@
-"""MVSEC's HDF5 pair (Zhu et al., 2018): the left camera's events, and its poses."""
+"""MVSEC's HDF5 pair (Zhu et al., 2018): its rows of events, and the left camera's poses."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from spikewatt import limits
-from spikewatt.data.recording import CHUNK, Recording, from_columns
-from spikewatt.errors import UserError, blame
+from spikewatt.data import hdf5_files
+from spikewatt.data.recording import Recording, from_columns
+from spikewatt.errors import UserError
 
-SUFFIXES, SENSOR = (".hdf5", ".h5"), (346, 260)
-
-
-@contextmanager
-def _left(path: Path, wanted: str) -> Iterator[Any]:
-    import h5py
-
-    with (
-        blame(f"{path} is not a whole MVSEC file", f"It needs davis/left/{wanted}."),
-        h5py.File(path) as file,
-    ):
-        yield file["davis/left"]
+EVENTS = ("davis/left/events", "davis/right/events")
+SENSOR = (346, 260)
 
 
-def _checked(path: Path, item: Any, shape: tuple[int, ...], limit: int) -> Any:
-    if item.shape[1:] != shape or item.external or item.is_virtual:
+def events(name: str, rows: np.ndarray) -> Recording:
+    """From rows of x, y, seconds and polarity."""
+    x, y, t, p = rows.T
+    if rows.dtype != np.float64 and abs(t[0]) > 1e3:
         raise UserError(
-            f"{item.name} in {path} is not a plain array of [N{''.join(f', {x}' for x in shape)}]. "
-            "Check the file."
+            f"{name} keeps absolute times as {rows.dtype}, which loses them. Use the original float64 file."
         )
-    limits.check(f"Rows of {item.name} in {path}", len(item), limit)
-    limits.check_packing(path, item.nbytes)
-    return item
-
-
-def events(path: Path) -> Iterator[Recording]:
-    with _left(path, "events") as left:
-        rows = _checked(path, left["events"], (4,), limits.STREAMED_EVENTS)
-        if rows.dtype != np.float64 and len(rows) and abs(rows[0, 2]) > 1e3:
-            raise UserError(
-                f"{path} keeps absolute times as {rows.dtype}, which loses them. "
-                "Use the original float64 file."
-            )
-        for first in range(0, len(rows), CHUNK):
-            x, y, t, p = rows[first : first + CHUNK].T
-            yield from_columns(str(path), t, x, y, p, 1e6, SENSOR)
+    return from_columns(name, t, x, y, p, 1e6, SENSOR)
 
 
 def truth_beside(path: Path) -> Path:
@@ -55,7 +29,8 @@ def truth_beside(path: Path) -> Path:
 
 def poses(path: Path) -> tuple[str, np.ndarray, np.ndarray]:
     """Which poses they are, their times and their rotations. The odometry is smoother, so it goes first."""
-    with _left(path, "odometry or pose, with its _ts") as left:
+    with hdf5_files.opened(path, "MVSEC's truth needs davis/left/odometry or pose, with its _ts.") as file:
+        left = file["davis/left"]
         key = "odometry" if "odometry" in left else "pose"
-        matrices = _checked(path, left[key], (4, 4), limits.SAMPLES)[:, :3, :3]
-        return key, _checked(path, left[f"{key}_ts"], (), limits.SAMPLES)[()], matrices
+        matrices = hdf5_files.checked(path, left[key], (4, 4), limits.SAMPLES)[:, :3, :3]
+        return key, hdf5_files.checked(path, left[f"{key}_ts"], (), limits.SAMPLES)[()], matrices

@@ -1,17 +1,37 @@
-"""Raw events, and binning them into frames without losing one."""
+"""Raw events, and binning them into frames. An event that cannot be binned is counted."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from spikewatt import limits
 from spikewatt.data.samples import DataOptions, Samples, Stream
-from spikewatt.data.sparse import Sparse
+from spikewatt.data.sparse import Frames, Sparse
 from spikewatt.errors import UserError
 
 CHUNK = 2**18  # events that a reader decodes at a time
+OUTSIDE, SECOND_CAMERA = "outside the sensor", "of a second camera ({})"  # reasons to drop an event
+Sensor = tuple[int, int]  # width and height
+
+
+def are_few(count: int, total: int) -> bool:
+    """Whether so many events pass for strays: a hundredth, or in a short recording a twentieth up to ten."""
+    return count <= max(total / 100, min(total / 20, 10))
+
+
+def require_few_outside(name: str, outside: int, inside: int, sensor: Sensor) -> None:
+    if not are_few(outside, outside + inside):
+        raise UserError(
+            f"{name} has {outside:,} of its {outside + inside:,} events past a sensor of "
+            f"{sensor[0]}x{sensor[1]}. Give its true size with --sensor WIDTHxHEIGHT."
+        )
+
+
+def cut_short(name: object, evidence: str) -> UserError:
+    return UserError(f"{name} is cut short: {evidence}. Copy it again.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,8 +43,9 @@ class Recording:
     x: np.ndarray
     y: np.ndarray
     p: np.ndarray
-    sensor: tuple[int, int] | None = None  # width and height, if the file states them
+    sensor: Sensor | None = None  # if the file states it
     note: str = ""
+    dropped: Mapping[str, int] = field(default_factory=dict)  # how many events were left out, by the reason
 
     def __len__(self) -> int:
         return len(self.t)
@@ -35,42 +56,81 @@ class Recording:
     def extent(self) -> tuple[int, int]:
         return int(self.x.max(initial=0)) + 1, int(self.y.max(initial=0)) + 1
 
-    def require_within(self, sensor: tuple[int, int] | None) -> None:
-        (right, bottom), (width, height) = self.extent(), sensor or (2**15, 2**15)
+    def counting(self, reason: str, dropped: int) -> "Recording":
+        """The same events, with a record of some more that were dropped."""
+        if not dropped:
+            return self
+        return replace(self, dropped={**self.dropped, reason: self.dropped.get(reason, 0) + dropped})
+
+    def keeping(self, kept: np.ndarray, reason: str) -> "Recording":
+        """Drop and count the events that are not marked as kept."""
+        dropped = len(self) - int(np.count_nonzero(kept))
+        return self[kept].counting(reason, dropped) if dropped else self
+
+    def within(self, sensor: Sensor) -> "Recording":
+        """Drop and count the events outside the sensor."""
+        (right, bottom), (width, height) = self.extent(), sensor
+        if right <= width and bottom <= height:
+            return self
+        return self.keeping((self.x < width) & (self.y < height), OUTSIDE)
+
+    def require_fit(self, model_input: Sensor) -> None:
+        """A size that comes from the model is no evidence that an event past it is a stray."""
+        (right, bottom), (width, height) = self.extent(), model_input
         if right > width or bottom > height:
             raise UserError(
                 f"{self.name} has events out to x = {right - 1}, y = {bottom - 1}, past a sensor of "
-                f"{width}x{height}. Check that the file is sound, or give --sensor WIDTHxHEIGHT."
+                f"{width}x{height}, as the model takes. Give its true size with --sensor WIDTHxHEIGHT."
             )
 
-    def binned(self, sensor: tuple[int, int], options: DataOptions) -> Sparse:
-        """Frames of [polarity, row, column]."""
-        self.require_within(sensor)
-        width, height = sensor
-        cells = (self.p.astype(np.int32) * height + self.y) * width + self.x
-        return binned(self.name, self.t, cells, (2, height, width), options)
+    def binned(self, sensor: Sensor, options: DataOptions) -> Sparse:
+        """Frames of [polarity, row, column], or with the last two axes swapped."""
+        events = self.within(sensor)
+        require_few_outside(self.name, events.dropped.get(OUTSIDE, 0), len(events), sensor)
+        shape = frame_shape(sensor, options)
+        outer, inner = (events.x, events.y) if options.axes == "xy" else (events.y, events.x)
+        cells = (events.p.astype(np.int32) * shape[1] + outer) * shape[2] + inner
+        frames = binned(self.name, events.t, cells, shape, options)
+        return replace(frames, dropped=events.dropped) if events.dropped else frames
+
+
+def frame_shape(sensor: Sensor, options: DataOptions) -> tuple[int, int, int]:
+    width, height = sensor
+    return (2, width, height) if options.axes == "xy" else (2, height, width)
+
+
+def sensor_for(frame: Sequence[int] | None, options: DataOptions) -> Sensor | None:
+    """The sensor whose frames have that shape, if there is one."""
+    if not frame or len(frame) != 3 or frame[0] != 2:
+        return None
+    return (frame[1], frame[2]) if options.axes == "xy" else (frame[2], frame[1])
+
+
+def empty(name: str, dropped: Mapping[str, int] | None = None) -> Recording:
+    t, pixels = np.zeros(0, np.int64), np.zeros(0, np.uint8)
+    return Recording(name, t, pixels, pixels, np.zeros(0, bool), dropped=dropped or {})
 
 
 def joined(name: str, chunks: Iterable[Recording]) -> Recording:
     parts, count = [], 0
     for chunk in chunks:
-        limits.check(
-            f"Events in {name}", count := count + len(chunk), limits.EVENTS, "Cut the recording into parts."
-        )
+        count += len(chunk)
+        limits.check(f"Events in {name}", count, limits.EVENTS, "Cut the recording into parts.")
         parts.append(chunk)
-    parts = parts or [
-        Recording(
-            name, np.zeros(0, np.int64), np.zeros(0, np.int16), np.zeros(0, np.int16), np.zeros(0, bool)
-        )
-    ]
+    if len(parts) < 2:
+        return parts[0] if parts else empty(name)
+    dropped = Counter[str]()
+    for part in parts:
+        dropped.update(part.dropped)
+    parts = [part for part in parts if len(part)] or parts[:1]
     columns: dict[str, Any] = {
         key: np.concatenate([getattr(part, key) for part in parts]) for key in "txyp" if len(parts) > 1
     }
-    return replace(parts[0], **columns)
+    return replace(parts[0], **columns, dropped=dropped)
 
 
 def from_columns(
-    name: str, t: Any, x: Any, y: Any, p: Any, per_unit: float, sensor: tuple[int, int] | None = None
+    name: str, t: Any, x: Any, y: Any, p: Any, per_unit: float, sensor: Sensor | None = None
 ) -> Recording:
     """Events from a list that a user made. `per_unit` is the µs in one unit of `t`."""
     if len({np.shape(column) for column in (t, x, y, p)}) != 1 or np.ndim(t) != 1:
@@ -133,6 +193,10 @@ def binning(name: str, options: DataOptions) -> str:
     return f"events counted in {options.steps} frame{'s' * (options.steps > 1)} of equal {measure}"
 
 
+def lie_of_frames(options: DataOptions) -> str:
+    return f"frames lie as [polarity, {', '.join(options.axes or 'yx')}]"
+
+
 def event_samples(
     name: str,
     shape: tuple[int, ...],
@@ -142,7 +206,8 @@ def event_samples(
     options: DataOptions,
     *notes: str,
 ) -> Samples:
-    return Samples(
+    """Samples of binned events, which keep count of the events that were dropped."""
+    samples = Samples(
         name,
         shape,
         range(count),
@@ -153,3 +218,10 @@ def event_samples(
         ragged=options.frame_ms is not None,
         frame_s=options.frame_ms and options.frame_ms / 1000,
     )
+
+    def count_dropped(index: int, frames: Frames) -> Frames:
+        if isinstance(frames, Sparse) and frames.dropped:
+            samples.dropped[index] = frames.dropped
+        return frames
+
+    return samples.mapped(count_dropped)

@@ -1,11 +1,12 @@
 """A simulated event camera, and eleven drawn gestures for it to film."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from spikewatt.data import cache
-from spikewatt.data.recording import Recording, event_samples
+from spikewatt.data.recording import Recording, event_samples, lie_of_frames
 from spikewatt.data.samples import DataOptions, Samples, by_index
 from spikewatt.data.sparse import Sparse
 
@@ -146,4 +147,5 @@ def samples(options: DataOptions) -> Samples:
         return cache.cached((NAME, clip), options, lambda: gesture(*clip).binned((SIZE, SIZE), options))
 
     labels, note = np.array([label for _, label in clips]), "SIMULATED data: drawn figures, no real camera"
-    return event_samples(NAME, (2, SIZE, SIZE), len(clips), by_index(read), labels, options, note)
+    filmed = event_samples(NAME, (2, SIZE, SIZE), len(clips), by_index(read), labels, options, note)
+    return replace(filmed.noting(lie_of_frames(options)) if options.axes else filmed, is_split=True)

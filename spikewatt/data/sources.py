@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,8 @@ from spikewatt import callables
 from spikewatt.data import (
     aedat3,
     arrays,
-    event_lists,
     folders,
+    hdf5_files,
     heidelberg,
     loaders,
     mnist,
@@ -65,7 +65,8 @@ def _folder(root: Path, options: DataOptions, frame: Frame) -> Samples:
     )
     if trials := [path for path in near if path.name in ("trials_to_test.txt", "trials_to_train.txt")]:
         listed = aedat3.listed(trials[0].parent, options.split)
-        return aedat3.gestures(f"{root} ({options.split})", listed, recordings.for_gestures(options))
+        gestures = aedat3.gestures(f"{root} ({options.split})", listed, recordings.for_gestures(options))
+        return replace(gestures, is_split=True)
     wanted = ("train",) if options.split == "train" else ("test", "t10k")
     whole = [
         x
@@ -79,10 +80,16 @@ def _folder(root: Path, options: DataOptions, frame: Frame) -> Samples:
             f"{root} holds {' and '.join(x.name for x in list(own.values())[:2])}. Give one of them."
         )
     if own and not unpacked:
-        return _file(own.popitem()[1], options, frame)
+        return replace(_file(own.popitem()[1], options, frame), is_split=True)
     if len(whole) == 1 and whole[0].suffix.lower() == ".zip" and not any(path.is_dir() for path in near):
         return _file(whole[0], options, frame)
     return folders.samples(root, options, frame)
+
+
+def _holds_many_samples(stored: Mapping[str, Callable[[], arrays.Stored]]) -> bool:
+    """Whether an .npz is more than one recording, as events or as SpikingJelly's frames."""
+    is_event_rows = "events" in stored and len(stored) > 1 and not {"x", "frames"} & set(stored)
+    return not (recordings.holds_columns(stored) or is_event_rows or list(stored) == ["frames"])
 
 
 def _file(path: Path, options: DataOptions, frame: Frame) -> Samples:
@@ -96,7 +103,7 @@ def _file(path: Path, options: DataOptions, frame: Frame) -> Samples:
         raise UserError(f"{path} is packed. Unpack it, and give what comes out.")
     if kind == ".zip":
         return folders.samples(path, options, frame)
-    if kind in (".h5", ".hdf5"):
+    if kind in hdf5_files.SUFFIXES and heidelberg.holds_spikes(path):
         return heidelberg.samples(path, options)
     if kind == ".aedat" and aedat3.label_file(path).exists():
         return aedat3.gestures(str(path), [path], recordings.for_gestures(options))
@@ -104,11 +111,7 @@ def _file(path: Path, options: DataOptions, frame: Frame) -> Samples:
         raise UserError(f"{path} is of no known kind. {_KINDS}")
     if kind in (".npy", ".npz"):
         stored, labels = file.stored(), None
-        if (
-            isinstance(stored, dict)
-            and not event_lists.event_keys(list(stored))
-            and list(stored) != ["frames"]
-        ):
+        if isinstance(stored, dict) and _holds_many_samples(stored):
             key = arrays.frames_key(list(stored), str(path))
             labels = next((stored[name]().whole() for name in ("y", "labels") if name in stored), None)
             stored = stored[key]()
@@ -116,7 +119,7 @@ def _file(path: Path, options: DataOptions, frame: Frame) -> Samples:
             rows = stored.shape[1:] == (4,) and labels is None and (options.steps or options.frame_ms)
             if options.encode or not rows:
                 return stored.samples(labels)
-    return recordings.samples(str(path), [file], None, options, frame)
+    return recordings.samples(str(path), [file], options, frame)
 
 
 def _open(data: Any, options: DataOptions, frame: Frame, name: str = "") -> Samples:
@@ -133,11 +136,13 @@ def _open(data: Any, options: DataOptions, frame: Frame, name: str = "") -> Samp
         return _folder(path, options, frame) if path.is_dir() else _file(path, options, frame)
     if inspect.isclass(data) or (callable(data) and not hasattr(data, "__getitem__")):
         with blame(f"{name or 'The data function'} failed", "Run with --debug for the traceback."):
-            made = data(**({"split": options.split} if "split" in inspect.signature(data).parameters else {}))
-        return _open(made, options, frame, name)
+            takes_split = "split" in inspect.signature(data).parameters
+            made = data(split=options.split) if takes_split else data()
+        samples = _open(made, options, frame, name)
+        return replace(samples, is_split=True) if takes_split else samples
     x, *rest = data if isinstance(data, tuple) and len(data) == 2 else (data,)
     if isinstance(x, np.ndarray) or hasattr(x, "detach"):
-        labels = loaders.as_array(rest[0]) if rest and rest[0] is not None else None
+        labels = loaders.as_targets(rest[0]) if rest else None
         return arrays.in_memory(loaders.as_array(x), labels, name or "the array")
     if not isinstance(data, Iterable) and not hasattr(data, "__getitem__"):
         raise UserError(
@@ -153,9 +158,9 @@ def load(data: Any, options: DataOptions, frame: Frame = None, watching: bool = 
         samples = replace(samples, presumed=False)
     elif options.limit or not watching:
         samples = arrays.settled(samples)
-    if samples.form != "steps" and (options.frame_ms or options.bin or options.sensor):
+    if samples.form != "steps" and (options.frame_ms or options.bin or options.sensor or options.axes):
         raise NotEvents(
-            f"{samples.name} holds no raw events to bin. Leave out --frame-ms, --bin and --sensor."
+            f"{samples.name} holds no raw events to bin. Leave out --frame-ms, --bin, --sensor and --axes."
         )
     if options.encode:
         samples = encoded(samples, options)

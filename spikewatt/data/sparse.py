@@ -2,8 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ class Sparse:
     cells: np.ndarray
     values: np.ndarray
     seconds: float = 0.0  # the length of the recording, where it is known
+    dropped: Mapping[str, int] = field(default_factory=dict)  # events of the recording, by the reason
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -62,9 +63,8 @@ class Sparse:
             values = np.bincount(inverse, self.values)
             places, values = places[values != 0], values[values != 0]
         starts = np.searchsorted(places, np.arange(len(self) + 1) * size)
-        return Sparse(
-            self.shape, starts, (places % size).astype(np.int32), values.astype(np.float32), self.seconds
-        )
+        cells = (places % size).astype(np.int32)
+        return replace(self, starts=starts, cells=cells, values=values.astype(np.float32))
 
 
 Frames = np.ndarray | Sparse  # one sample: [steps, ...]

@@ -1,35 +1,30 @@
 """A recording of any length, read in chunks and given back in the order of time."""
 
-import itertools
 import tempfile
 import weakref
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from spikewatt.data import event_lists, mvsec, recordings
-from spikewatt.data.arrays import Stored
-from spikewatt.data.recording import Recording, joined
+from spikewatt.data import recordings
+from spikewatt.data.recording import OUTSIDE, Recording, Sensor, empty, joined, require_few_outside
+from spikewatt.data.samples import dropped_notes
 from spikewatt.errors import UserError
 from spikewatt.files import require
 
-_KINDS = "Give a camera's file, a list of t, x, y and p, or MVSEC's data.hdf5."
+_LARGEST_SENSOR = (2**15, 2**15)
 _KEPT: dict[str, Any] = {"t": np.int64, "x": np.int16, "y": np.int16, "p": np.bool_}
 
 
-def chunks(path: Path) -> Iterator[Recording]:
-    require(path, _KINDS)
-    kind, file = recordings.suffix(path), recordings.File(path, path)
-    if kind not in (*recordings.SUFFIXES, *mvsec.SUFFIXES):
-        raise UserError(f"{path} is of no known kind. {_KINDS}")
-    found = mvsec.events(path) if kind in mvsec.SUFFIXES else file.content()
-    if isinstance(found, Stored):
-        if found.shape[1:] != (4,):
-            raise UserError(f"{path} holds an array of {list(found.shape)}, and no events. {_KINDS}")
-        found = event_lists.unnamed(str(path), (rows for (rows,) in file.blocks([found], whole=False)))
-    return itertools.chain(found, [joined(str(path), [])])
+def chunks(path: Path, sensor: Sensor | None = None) -> Iterator[Recording]:
+    require(path, recordings.EVENT_KINDS)
+    if recordings.suffix(path) not in recordings.SUFFIXES:
+        raise UserError(f"{path} is of no known kind. {recordings.EVENT_KINDS}")
+    yield from recordings.File(path, path, sensor=sensor).chunks()
+    yield empty(str(path))
 
 
 class Stream:
@@ -38,14 +33,16 @@ class Stream:
     Events that come out of order wait in memory only until all that precede them are read.
     """
 
-    def __init__(self, given: Iterable[Recording], sensor: tuple[int, int] | None = None) -> None:
+    def __init__(self, given: Iterable[Recording], sensor: Sensor | None = None) -> None:
         self._file, self._chunks = tempfile.TemporaryFile(), list[tuple[int, int, int]]()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         extent, notes, unsorted, self.name = np.zeros(2, int), set[str](), False, ""
-        for events in given:
-            sensor, self.name = sensor or events.sensor, self.name or events.name
+        dropped = Counter[str]()
+        for chunk in given:
+            sensor, self.name = sensor or chunk.sensor, self.name or chunk.name
+            events = chunk.within(sensor or _LARGEST_SENSOR)
+            dropped.update(events.dropped)
             if len(events):
-                events.require_within(sensor)
                 first, last = int(events.t.min()), int(events.t.max())
                 unsorted |= bool(
                     (events.t[1:] < events.t[:-1]).any() or (self._chunks and first < self._chunks[-1][2])
@@ -55,13 +52,18 @@ class Stream:
                 self._file.writelines(
                     np.ascontiguousarray(getattr(events, key), kind).data for key, kind in _KEPT.items()
                 )
+        self.count = sum(count for count, _, _ in self._chunks)
+        require_few_outside(self.name, dropped[OUTSIDE], self.count, sensor or _LARGEST_SENSOR)
         if not self._chunks:
             raise UserError(f"{self.name} holds no events. Give a whole recording.")
-        counts, firsts, lasts = zip(*self._chunks, strict=True)
-        self.count, self.first_us, self.last_us = sum(counts), min(firsts), max(lasts)
+        _, firsts, lasts = zip(*self._chunks, strict=True)
+        self.first_us, self.last_us = min(firsts), max(lasts)
         self.sensor, self.stated = sensor or (int(extent[0]), int(extent[1])), sensor is not None
-        self.notes = [*sorted(notes - {""}), *["events sorted by time"] * unsorted]
-        self.notes += ["sensor size taken from the events; --sensor sets it"] * (not self.stated)
+        self.notes = [*sorted(notes - {""}), *dropped_notes(dropped)]
+        if unsorted:
+            self.notes.append("events sorted by time")
+        if not self.stated:
+            self.notes.append(recordings.SENSOR_FROM_EVENTS)
 
     def _sorted(self) -> Iterator[Recording]:
         self._file.seek(0)
@@ -87,7 +89,7 @@ class Stream:
 
     def before(self, ends_us: Iterable[int]) -> Iterator[Recording]:
         """For each of some rising times, the events up to it that have not been given yet."""
-        waiting, rest = self._sorted(), joined(self.name, [])
+        waiting, rest = self._sorted(), empty(self.name)
         for end in ends_us:
             parts: list[Recording] = []
             while (cut := np.searchsorted(rest.t, end)) == len(rest) and (

@@ -40,7 +40,7 @@ def opened(
     known = (
         None if truth == "none" else motion.read(Path(truth).expanduser()) if truth else motion.beside(path)
     )
-    stream = streams.Stream(streams.chunks(path), sensor)
+    stream = streams.Stream(streams.chunks(path, sensor), sensor)
     width, height = stream.sensor
     if stream.stated and not (0 <= camera.cx < width and 0 <= camera.cy < height):
         raise UserError(
