@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Never
 
-from spikewatt import counts_file
+from spikewatt import counts_file, keywords
 from spikewatt.cluster import workers
 from spikewatt.counts import Counts
 from spikewatt.errors import UserError
@@ -20,6 +20,8 @@ from spikewatt.result import Result
 
 if TYPE_CHECKING:
     from spikewatt.studies.profiling import Progress
+
+_FOR_A_RUN = {"data", "density", "limit", "steps", "frame_ms", "bits", "axes", "class_order"}
 
 
 def _saved(model: Any) -> list[Counts] | None:
@@ -43,7 +45,7 @@ def profile(
     hw: str | Path | Sequence[str | Path] = "loihi2",
     *,
     arch: Any = None,
-    arch_args: Mapping[str, Any] | None = None,
+    arch_args: Mapping[str, Any] | Sequence[str] | None = None,
     trust: bool = False,
     layout: str | None = None,
     readout: str = "sum",
@@ -58,10 +60,12 @@ def profile(
     steps: int | None = None,
     frame_ms: float | None = None,
     bin: Literal["time", "count"] | None = None,
-    sensor: tuple[int, int] | None = None,
+    sensor: tuple[int, int] | str | None = None,
+    axes: Literal["yx", "xy"] | None = None,
+    class_order: Literal["numeric", "text"] | None = None,
     encode: Literal["direct", "rate"] | None = None,
     input: Literal["spikes", "analog"] | None = None,
-    density: on_paper.Densities | None = None,
+    density: on_paper.Densities | str | None = None,
     cores: int | None = None,
     batch: int | None = None,
     real_time: bool = False,
@@ -69,15 +73,20 @@ def profile(
     threads: int | None = None,
     cluster: str | None = None,
     progress: "Progress | None" = None,
+    **unknown: Never,
 ) -> Result:
     """Count what one model or a list of them does on `data`, and price it on `hw`.
 
     A model is a torch module, the path of a model or of saved counts, or an earlier Result. The data is
     an array of [N, T, ...], a pair of that and labels, a Dataset, a DataLoader, a path or a data set's name.
-    The other arguments are the command's options. Bad input raises `spikewatt.UserError`.
+    The other arguments are the command's options, as values or as the text that it takes. Bad input raises
+    `spikewatt.UserError`.
     """
-    given = dict(locals())
-    profiles, chip = catalog.load(hw), ChipOptions(cores, batch, real_time, duration_ms)
+    arguments = {name: value for name, value in locals().items() if name != "unknown"}
+    keywords.require_known("profile", unknown, arguments)
+    options = keywords.read(arguments)
+    profiles = catalog.load(options.get("hw", "loihi2"))
+    chip = ChipOptions(**{key: options[key] for key in ChipOptions.__dataclass_fields__ if key in options})
     models = builtin.expanded(model if isinstance(model, list | tuple) else [model])
     if not models:
         raise UserError("There is no model. Give one, or 'example'.")
@@ -85,17 +94,17 @@ def profile(
         raise UserError("--density stands in for data. Give one of the two.")
 
     saved = [_saved(own) for own in models]
-    if all(saved) and (data is not None or density is not None or limit or steps or frame_ms or bits):
+    if all(saved) and options.keys() & _FOR_A_RUN:
         raise UserError("Saved counts are priced as they are. Leave out the data options, or give the model.")
     if not all(saved):
         from spikewatt.importers import opening
         from spikewatt.importers.model import OPTIONS
         from spikewatt.studies import profiling
 
-        for_model, for_data = opening.split_options({key: given[key] for key in OPTIONS})
+        for_model, for_data = opening.split_options({key: options[key] for key in OPTIONS if key in options})
         open_at = opening.open_models(models, for_model)
         opened = {at: open_at(at) for at, own in enumerate(saved) if not own}
-        with workers(threads, cluster) as pool:
+        with workers(options.get("threads"), cluster) as pool:
             found = profiling.count(
                 list(opened.values()), data, for_data, density is not None, pool, progress
             )
@@ -109,7 +118,8 @@ def profile(
         raise UserError(
             f"{next(x for x in runs if not len(x)).about.name} has no data to run on. Give --data."
         )
-    return Result(on_paper.build(runs, steps, density, profiles, chip), runs, profiles)
+    without_data = on_paper.build(runs, options.get("steps"), options.get("density"), profiles, chip)
+    return Result(without_data, runs, profiles)
 
 
 @dataclass(frozen=True, repr=False)
@@ -133,7 +143,7 @@ def export(
     *,
     streaming: bool = False,
     overwrite: bool = False,
-    shape: Sequence[int] | None = None,
+    shape: Sequence[int] | str | None = None,
     hw: str | Path | Sequence[str | Path] = "loihi2",
     **options: Any,
 ) -> Export:
@@ -143,12 +153,27 @@ def export(
     models and data.
     """
     from spikewatt.importers import opening
+    from spikewatt.importers.model import OPTIONS
     from spikewatt.studies import exporting
 
+    keywords.require_known("export", options, ("streaming", "overwrite", "shape", "hw", *OPTIONS))
     if model == "example":
         raise UserError("'example' is two models. Give example-snn or example-ann.")
-    for_model, for_data = opening.split_options(options)
-    opened, target = opening.open_models([model], for_model)(0), Path(path).expanduser()
+    target = keywords.path("The path", path).expanduser()
+    settings = keywords.read(
+        {"to": to, "shape": shape, "streaming": streaming, "overwrite": overwrite, "hw": hw}
+    )
+    for_model, for_data = opening.split_options(keywords.read(options))
     return Export(
-        exporting.export(opened, target, to, data, for_data, shape, streaming, overwrite, catalog.load(hw))
+        exporting.export(
+            opening.open_models([model], for_model)(0),
+            target,
+            settings.get("to", "onnx"),
+            data,
+            for_data,
+            settings.get("shape"),
+            settings.get("streaming", False),
+            settings.get("overwrite", False),
+            catalog.load(settings.get("hw", "loihi2")),
+        )
     )

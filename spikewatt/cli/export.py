@@ -1,11 +1,9 @@
 """`spikewatt export` and `spikewatt setup-lava`"""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any
 
 from spikewatt.cli import options as o
-from spikewatt.errors import UserError
 
 
 @o.taking("hw", "format", *o.MODEL, *o.DATA, without=["neuron"])
@@ -24,12 +22,8 @@ def command(
     """Write a network for another runtime, and prove that it spikes like its source."""
     from spikewatt import api
 
-    if shape is not None and not re.fullmatch(r"[1-9]\d*(\s*[,x×]\s*[1-9]\d*)*", shape):
-        raise UserError(f"--shape is {shape!r}. Write it like 2,34,34.")
-    sizes = [*map(int, re.findall(r"\d+", shape or ""))]
-    return api.export(
-        model, out, to, streaming=streaming, overwrite=overwrite, shape=sizes, **options
-    ).format(form)
+    exported = api.export(model, out, to, streaming=streaming, overwrite=overwrite, shape=shape, **options)
+    return exported.format(form)
 
 
 @o.taking()

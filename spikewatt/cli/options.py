@@ -1,10 +1,8 @@
-"""Options that commands share, each defined once, and the text forms that they take."""
+"""Options that commands share, each defined once. `spikewatt.keywords` reads their values."""
 
-import ast
 import contextlib
 import functools
 import inspect
-import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,13 +10,16 @@ from typing import Annotated, Any, get_args, get_origin
 
 import typer
 
-from spikewatt.errors import UserError, choice
+from spikewatt import keywords
+from spikewatt.errors import choice
+from spikewatt.keywords import listed
 
 Words = list[str] | None
 Text = str | None
 Whole = int | None
 Real = float | None
 _PANELS = (None, "Options", "Training", "Model", "Data", "Chip", "Run")
+_KEYWORDS = {"arch_arg": "arch_args", "format": "form"}  # the options whose Python names differ
 
 
 def option(text: str, metavar: str | None = None, *names: str, panel: str = "Options") -> Any:
@@ -68,6 +69,8 @@ _SHARED: dict[str, dict[str, tuple[Any, str, str | None]]] = {
         "frame_ms": (Real, "Bin events into frames of this length.", "MS"),
         "bin": (Text, "Make --steps frames equal in time or in count.", "HOW"),
         "sensor": (Text, "The sensor's size, where a file does not say.", "WxH"),
+        "axes": (Text, "yx (default): frames of polarity, y and x; xy: their transpose.", "HOW"),
+        "class_order": (Text, "numeric, or text: 0, 1, 10, 2, ..., as in SpikingJelly.", "HOW"),
         "encode": (Text, "direct or rate, for still images.", "HOW"),
         "input": (Text, "spikes or analog, in place of what the data says.", "KIND"),
         "density": (Words, "In place of data: a paper's input densities.", "D,D,..."),
@@ -112,8 +115,10 @@ def taking(*names: str, without: Sequence[str] = ()) -> Callable[[Callable[..., 
         def run(**given: Any) -> None:
             options = {name: x for name in shared if (x := given.pop(name)) is not None and x is not False}
             options.pop("debug", None)
-            for name, (keyword, read) in _READERS.items():
-                options |= {keyword: read(options.pop(name))} if name in options else {}
+            options = keywords.read({_KEYWORDS.get(name, name): value for name, value in options.items()})
+            choice("--format", options.get("form"), ("table", "json", None))
+            if "seeds" in options:
+                options["seeds"] = listed(options["seeds"])
             with contextlib.redirect_stdout(sys.stderr):
                 text = command(**given, **options)
             sys.stdout.write(text)
@@ -130,56 +135,5 @@ def taking(*names: str, without: Sequence[str] = ()) -> Callable[[Callable[..., 
     return decorate
 
 
-def listed(texts: Sequence[str] | None) -> list[str]:
-    """Words that are given one by one, or with commas between them."""
-    return [word for word in re.split(r"[,;\s]+", " ".join(texts or ())) if word]
-
-
-def assignments(pairs: Sequence[str], flag: str = "--arch-arg") -> dict[str, Any]:
-    found = {}
-    for pair in pairs:
-        key, equals, text = pair.partition("=")
-        if not equals:
-            raise UserError(f"{flag} is {pair!r}. Write it as KEY=VALUE.")
-        try:
-            found[key.strip()] = ast.literal_eval(
-                text.capitalize() if text.lower() in ("true", "false", "none") else text
-            )
-        except (ValueError, SyntaxError):
-            found[key.strip()] = text
-    return found
-
-
-def _table_or_json(form: str) -> str:
-    choice("--format", form, ("table", "json"))
-    return form
-
-
-def _sensor(text: str) -> tuple[int, int]:
-    if not (found := re.fullmatch(r"\s*([1-9]\d*)\s*[xX×]\s*([1-9]\d*)\s*", text)):
-        raise UserError(f"--sensor is {text!r}. Write it as WIDTHxHEIGHT, such as 346x260.")
-    return int(found[1]), int(found[2])
-
-
-def _densities(texts: Sequence[str]) -> list[float] | dict[str, float]:
-    items = [item.rpartition("=") for item in listed(texts)]
-    try:
-        values = [float(text.removesuffix("%")) / (100 if text.endswith("%") else 1) for *_, text in items]
-    except ValueError:
-        raise UserError(
-            f"--density is {' '.join(texts)!r}. Write it like 0.04,0.05 or conv2=0.04,fc=5%."
-        ) from None
-    return (
-        dict(zip((name for name, *_ in items), values, strict=True))
-        if any(name for name, *_ in items)
-        else values
-    )
-
-
-_READERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
-    "arch_arg": ("arch_args", assignments),
-    "format": ("form", _table_or_json),
-    "seeds": ("seeds", listed),
-    "sensor": ("sensor", _sensor),
-    "density": ("density", _densities),
-}
+def assignments(pairs: Sequence[str], flag: str) -> dict[str, Any]:
+    return keywords.assignments(flag, pairs)
