@@ -79,8 +79,11 @@ class Model:
             )
 
     def data_options(self, given: DataOptions) -> DataOptions:
-        """Our own checkpoints know how their data was binned or encoded."""
-        if not self.card or given.steps or given.frame_ms:
+        """Our own checkpoints know how their data was binned, laid out or encoded."""
+        if not self.card:
+            return given
+        given = replace(given, axes=given.axes or self.card.axes)
+        if given.steps or given.frame_ms:
             return given
         own = {key: getattr(given, key) or getattr(self.card, key) for key in ("bin", "encode")}
         return replace(given, steps=self.card.steps, frame_ms=self.card.frame_ms, **own)

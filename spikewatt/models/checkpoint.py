@@ -9,11 +9,12 @@ import torch
 from pydantic import TypeAdapter
 
 from spikewatt.data import sources
+from spikewatt.data.samples import Axes, ClassOrder
 from spikewatt.errors import blame, choice
 from spikewatt.files import check_format, write
 from spikewatt.models.builtin import ARCHITECTURES
 
-FORMAT = 2  # 2 added `encode`, `digest`, and arguments that are no whole numbers
+FORMAT = 3  # 2 added `encode`, `digest` and arguments that are no whole numbers; 3 `class_order` and `axes`
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Card:
     training: dict[str, float] = field(default_factory=dict)
     encode: str | None = None
     digest: str = ""  # of the samples that it was trained on
+    class_order: ClassOrder = "numeric"  # which is what formats 1 and 2 mean
+    axes: Axes | None = None
 
 
 def store(path: Path, content: dict[str, Any]) -> None:
@@ -48,7 +51,7 @@ def card_of(content: Any, path: Path) -> Card | None:
     if not isinstance(content, dict) or "spikewatt_format" not in content:
         return None
     check_format(path, content["spikewatt_format"], FORMAT)
-    with blame(f"{path} is a damaged spikewatt checkpoint", "Copy it again."):
+    with blame(f"{path} is a damaged spikewatt checkpoint", "Restore it, or train it again."):
         card = TypeAdapter(Card).validate_python(content["card"])
     choice(f"The architecture in {path}", card.arch, ARCHITECTURES)
     choice(f"The data set in {path}", card.data, ("", *sources.NAMES))  # never a path, and never code

@@ -7,7 +7,7 @@ from typing import Any
 
 from spikewatt.cluster import Workers
 from spikewatt.counts import About, Counts
-from spikewatt.data import arrays, sources
+from spikewatt.data import arrays, class_orders, sources
 from spikewatt.data.samples import DataOptions, Samples
 from spikewatt.engine import running
 from spikewatt.errors import NotEvents
@@ -68,7 +68,10 @@ def has_data(model: Model) -> bool:
 
 
 def samples_for(model: Model, data: Any, options: DataOptions, loaded: dict[Any, Samples]) -> Samples | None:
-    """Without `data`, one of our own checkpoints runs on the data set that it names."""
+    """Without `data`, one of our own checkpoints runs on the data set that it names.
+
+    The labels are in the model's own order of the classes.
+    """
     own = model.card.data if model.card else ""
     if data is None and not own:
         return None
@@ -76,7 +79,8 @@ def samples_for(model: Model, data: Any, options: DataOptions, loaded: dict[Any,
     def load(options: DataOptions) -> Samples:
         if (key := (own if data is None else None, options)) not in loaded:
             loaded[key] = sources.load(own if data is None else data, options, model.frame, watching=True)
-        return model.encoded(loaded[key], options.seed)
+        labelled = class_orders.for_model(loaded[key], options.class_order, model.card)
+        return model.encoded(labelled, options.seed)
 
     trained = model.data_options(options)
     try:

@@ -11,9 +11,9 @@ import numpy as np
 
 from spikewatt.cluster import Workers
 from spikewatt.counts import Counts
-from spikewatt.data import arrays, corruptions
+from spikewatt.data import arrays, class_orders, corruptions
 from spikewatt.data.corruptions import Condition
-from spikewatt.data.samples import Samples
+from spikewatt.data.samples import ClassOrder, Samples
 from spikewatt.data.sparse import digest, reshaped
 from spikewatt.engine.running import Runner
 from spikewatt.errors import UserError
@@ -41,6 +41,7 @@ class Contestant:
     first: Counts  # of the first sample
     digest: str  # of its weights and neurons
     trained_on: str
+    classes: np.ndarray | None  # the study's class for each output, where it numbers them in another order
 
     @property
     def stateless(self) -> bool:
@@ -87,10 +88,10 @@ class Contest:
         change = partial(_damaged, condition, self.seed, self.samples.shape)
         counts = model.runner.run(samples, change, done, scores)
         joules = {f"{key}_j": x for key, x in report.per_sample(counts, self.profiles, self.chip).items()}
-        return {
-            "scores": np.array([scores[at] for at in range(len(samples))]),
-            "prediction": counts.predictions,
-        } | joules
+        by_class, predictions = np.array([scores[at] for at in range(len(samples))]), counts.predictions
+        if model.classes is not None:
+            by_class, predictions = by_class[:, np.argsort(model.classes)], model.classes[predictions]
+        return {"scores": by_class, "prediction": predictions} | joules
 
 
 def _damaged(condition: Condition, seed: int, shape: tuple[int, ...], index: int, frames: Any) -> Any:
@@ -149,6 +150,21 @@ def _same_samples(models: Sequence[opening.Model], data: Any, options: Any) -> S
     return arrays.settled(samples)
 
 
+def _classes_by_output(
+    model: opening.Model, samples: Samples, asked: ClassOrder | None, outputs: int
+) -> np.ndarray | None:
+    """The label in `samples` that each of a model's outputs stands for. None if they are the same."""
+    its_labels = class_orders.for_model(samples, asked, model.card).labels
+    if its_labels is None or samples.labels is None or np.array_equal(its_labels, samples.labels):
+        return None
+    if max(its_labels.max(), samples.labels.max()) >= outputs:
+        raise UserError(f"{model.name} has {outputs} classes, and {samples.name} has more. Check --data.")
+    classes = np.full(outputs, -1)
+    classes[its_labels] = samples.labels
+    classes[classes < 0] = np.setdiff1d(np.arange(outputs), classes)  # those with no sample
+    return classes
+
+
 def _check_classes(everyone: Sequence[Contestant], samples: Samples) -> None:
     first, classes = everyone[0], everyone[0].first.about.classes
     if other := next((x for x in everyone if x.first.about.classes != classes), None):
@@ -194,11 +210,9 @@ def enter(
         )
         seed, trained_on = (model.card.training.get("seed"), model.card.digest) if model.card else (None, "")
         own = _weights_digest(model, job.graph)
-        everyone.append(
-            Contestant(
-                names[at % 2], str(path), None if seed is None else int(seed), runner, first, own, trained_on
-            )
-        )
+        classes = _classes_by_output(model, samples, for_data.class_order, first.about.classes)
+        seed = None if seed is None else int(seed)
+        everyone.append(Contestant(names[at % 2], str(path), seed, runner, first, own, trained_on, classes))
     _check_classes(everyone, samples)
     counted = [True]
 
@@ -206,7 +220,8 @@ def enter(
         counted[0] &= corruptions.are_counts(frames)
         return frames
 
-    seen, notes = digest(look(pending()) for pending in samples), list(samples.notes)
+    seen = digest(look(pending()) for pending in samples)
+    notes = samples.notes_after_reading()
     conditions = [
         x
         for x in (*corruptions.GRID, *corruptions.PERSISTENT)

@@ -34,6 +34,8 @@ def _settings(contest: Contest) -> dict[str, object]:
         )
     for number, model in enumerate((x for pair in contest.pairs for x in pair), 1):
         settings[f"model {number}"] = f"weights {model.digest}, read by {model.runner.readout}"
+        if model.classes is not None:
+            settings[f"the class order of model {number}"] = model.classes.tolist()
     return settings
 
 

@@ -20,7 +20,7 @@ from torch.nn import functional
 
 from spikewatt import configs, limits
 from spikewatt.cluster import Workers
-from spikewatt.data import simulated, sources
+from spikewatt.data import class_orders, simulated, sources
 from spikewatt.data.samples import DataOptions, Samples
 from spikewatt.data.sparse import Sparse, dense, digest
 from spikewatt.errors import UserError, choice
@@ -57,7 +57,7 @@ class _Clips:
     @classmethod
     def of(cls, samples: Samples) -> "_Clips":
         if samples.labels is None:
-            raise UserError(f"{samples.name} has no labels, and training needs them. Add them as 'y'.")
+            raise UserError(f"{samples.name} has no class labels, and training needs them. Add them as 'y'.")
         if samples.form == "still" or not samples.shape:
             raise UserError(f"{samples.name} holds samples with no steps. Add --encode and --steps.")
         frames = [Sparse.of(pending()).merged() for pending in samples]
@@ -199,14 +199,30 @@ def _held_out(clips: _Clips, share: float) -> tuple[_Clips, _Clips | None]:
     return clips[parts[0]], clips[parts[1]]
 
 
-def _test_split(data: Any, options: DataOptions, samples: Samples) -> _Clips | None:
-    """A single file has one set of samples, which it gives for either split."""
-    with contextlib.suppress(UserError):
-        test = sources.load(data, replace(options, split="test", limit=None), samples.shape)
-        whole = sources.load(data, replace(options, limit=None), samples.shape) if options.limit else samples
-        if test.shape == samples.shape and digest([test.first()]) != digest([whole.first()]):
-            return _Clips.of(test)
-    return None
+def _load(data: Any, options: DataOptions, frame: tuple[int, ...] | None = None) -> Samples:
+    samples = sources.load(data, options, frame)
+    return class_orders.as_asked(samples, options.class_order) if options.class_order else samples
+
+
+def _test_split(
+    data: Any, options: DataOptions, samples: Samples, training: _Clips, report: Report
+) -> _Clips | None:
+    """The source's test split, if it has one, less any sample that is also among those for training."""
+    if not samples.is_split:
+        return None
+    try:
+        test_samples = _load(data, replace(options, split="test", limit=None), samples.shape)
+        if test_samples.shape != samples.shape:
+            raise UserError(f"The frames of {test_samples.name} differ in shape from those for training.")
+        test = _Clips.of(test_samples)
+    except UserError as error:
+        report(f"The test split is left out. {error}")
+        return None
+    trained_on = {digest([frames]) for frames in training.frames}
+    unseen = np.flatnonzero([digest([frames]) not in trained_on for frames in test.frames])
+    if repeated := len(test.frames) - len(unseen):
+        report(f"{repeated:,} of {len(test.frames):,} test samples are training samples, and are not tested.")
+    return test[unseen] if len(unseen) else None
 
 
 def _sizes(recipe: Recipe, samples: Samples, example: bool) -> dict[str, Any]:
@@ -240,10 +256,8 @@ def train(
 ) -> list[Path]:
     """Train whatever is not done yet. Returns the checkpoints, pair by pair."""
     with _repeatable(device, threads) as where:
-        samples, name = (
-            sources.load(data := data or simulated.NAME, options),
-            sources.known_name(data or simulated.NAME),
-        )
+        data = data or simulated.NAME
+        samples, name = _load(data, options), sources.known_name(data)
         clips = _Clips.of(samples)
         sizes, (part, held_out) = (
             _sizes(recipe, samples, name == simulated.NAME),
@@ -254,14 +268,17 @@ def train(
                 f"{samples.name} gives {len(part.frames)} samples, and one batch takes {recipe.batch}. "
                 "Lower --batch."
             )
-        reading = {key: getattr(options, key) for key in ("steps", "bin", "frame_ms", "encode")}
-        card = checkpoint.Card("", sizes, name, **reading, digest=digest(clips.frames))
+        reading = {key: getattr(options, key) for key in ("steps", "bin", "frame_ms", "encode", "axes")}
+        order = options.class_order or "numeric"
+        card = checkpoint.Card("", sizes, name, **reading, digest=digest(clips.frames), class_order=order)
         settings = (
             recipe.model_dump(exclude={"seeds"})
             | sizes
             | reading
             | {"limit": options.limit, "seed": options.seed}
         )
+        if order == "text":  # a run folder that names no order is numeric
+            settings["class_order"] = order
         settings["data"] = (
             f"{len(samples)} samples ({card.digest}) with labels {digest([clips.labels[None]])}"
         )
@@ -272,8 +289,10 @@ def train(
             for x, arch in MEMBERS.items()
         }
         with run_folders.claimed(out, "train", settings, ("[sa]nn.*", "seed*/[sa]nn.*")):
-            report(f"Training on {len(part.frames):,} samples of {'; '.join([samples.name, *samples.notes])}")
-            course = _Course(recipe, card, part, held_out, _test_split(data, options, samples), where)
+            about = "; ".join([samples.name, *samples.notes_after_reading()])
+            report(f"Training on {len(part.frames):,} samples of {about}")
+            test = _test_split(data, options, samples, clips, report)
+            course = _Course(recipe, card, part, held_out, test, where)
             for path, (arch, seed) in paths.items():
                 report(f"{path}: done already") if path.exists() else course.fit(arch, seed, path, report)
     return list(paths)
