@@ -89,7 +89,7 @@ def saved_counts(path):
 
 
 WORDS = struct.pack("<6I", 5, 3 | 2 << 14, 9, 1 << 28, 20, 7)
-PACKET = struct.pack("<hhiiiiii", 1, 1, 8, 4, 0, 3, 3, 3) + WORDS
+PACKET = struct.pack("<hhiiiiii", 1, 1, 8, 4, 0, 3, 3, 3) + struct.pack("<6I", 5, 3, 9, 7, 21, 9)
 PARSERS = {
     "hw.yaml": (catalog.locate("loihi2").read_bytes(), catalog.read),
     "speck.yaml": (catalog.locate("speck").read_bytes(), catalog.read),

@@ -186,6 +186,8 @@ class Runner:
 
         with self.job.around():
             self.pool.crew(work, len(given) if executor.parallel or self.pool.remote else 1)
+        if given.labels is not None and counts.labels.max() < counts.about.classes <= given.labels.max():
+            counts.labels[:] = -1  # --limit left out the samples that show that the labels do not fit
         return counts
 
     def _together(self, simulator: Simulator, x: np.ndarray) -> _Done:

@@ -32,7 +32,7 @@ class ModelOptions:
     readout: str = "sum"
     neuron: str | type | Sequence[str | type] = ()
     analog: str | type | Sequence[str | type] = ()
-    output: str | int | None = None
+    output: str | None = None
     dt: float | None = None
     executor: str | None = None
     fire_on_ties: bool = False
@@ -91,8 +91,11 @@ class Model:
             )
 
     def data_options(self, given: DataOptions) -> DataOptions:
-        """Our own checkpoints know how their data was binned or encoded."""
-        if not self.card or given.steps or given.frame_ms:
+        """Our own checkpoints know how their data was binned, laid out or encoded."""
+        if not self.card:
+            return given
+        given = replace(given, axes=given.axes or self.card.axes)
+        if given.steps or given.frame_ms:
             return given
         own = {key: getattr(given, key) or getattr(self.card, key) for key in ("bin", "encode")}
         return replace(given, steps=self.card.steps, frame_ms=self.card.frame_ms, **own)
@@ -129,10 +132,9 @@ class Model:
 
         options = self.options
         overrules = preparing.Overrules(options.neurons, options.analogs)
-        output = None if options.output is None else str(options.output)
         job = preparing.prepare(
             self.network,
             samples,
-            preparing.Options(options.layout, overrules, output, options.executor, seed),
+            preparing.Options(options.layout, overrules, options.output, options.executor, seed),
         )
         return replace(job, notes=[*self.notes, *job.notes])

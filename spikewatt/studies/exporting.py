@@ -236,4 +236,4 @@ def export(
         target.notes.append(
             f"{', '.join(map(repr, silent))} never fired on this input, which leaves that untested"
         )
-    return found | {"notes": target.notes}
+    return found | {"data_notes": job.samples.notes_after_reading(), "notes": target.notes}

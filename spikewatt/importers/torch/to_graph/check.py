@@ -1,5 +1,6 @@
 """The import check: a graph is used only if it spikes and counts as the module does."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -70,14 +71,14 @@ def _require_rolled_up(plan: Plan, layers: list[counts.Layer]) -> None:
 
 
 def _booster(cell: Cell, strength: float) -> Callable[[Tensor], Tensor]:
-    """Adds a steady input to each neuron, from a little below 0 to several times what makes it fire."""
+    """Adds a steady input to each neuron, from `strength` times what fires it at once down to a trickle."""
     node = cell.node()
     needed = float(
         np.max(np.abs(node.threshold) + np.abs(node.v_start)) / np.min(np.abs(node.gain)).clip(1e-6)
     )
 
     def boost(x: Tensor) -> Tensor:
-        return x + torch.linspace(1, -0.25, x.shape[-1], dtype=x.dtype) * (strength * (needed or 1))
+        return x + torch.logspace(math.log10(strength), -0.5, x.shape[-1], dtype=x.dtype) * (needed or 1)
 
     return boost
 
