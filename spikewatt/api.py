@@ -1,5 +1,6 @@
 """`spikewatt.profile` and `spikewatt.export`."""
 
+import inspect
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -21,7 +22,8 @@ from spikewatt.result import Result
 if TYPE_CHECKING:
     from spikewatt.studies.profiling import Progress
 
-_FOR_A_RUN = {"data", "density", "limit", "steps", "frame_ms", "bits", "axes", "class_order"}
+# The keywords that saved counts can use. Any other that differs from its default would change nothing.
+_FOR_PRICING = {"model", "hw", "threads", "cluster", "progress", "trust", *ChipOptions.__dataclass_fields__}
 
 
 def _saved(model: Any) -> list[Counts] | None:
@@ -37,6 +39,16 @@ def _name_apart(runs: Sequence[Counts], given: Sequence[Any]) -> None:
         if names[name := counts.about.name] > 1:
             unique = isinstance(model, str | os.PathLike) and given.count(model) == 1
             counts.about = replace(counts.about, name=str(model) if unique else f"{name} ({number})")
+
+
+def _require_only_pricing(arguments: Mapping[str, Any]) -> None:
+    for name, parameter in inspect.signature(profile).parameters.items():
+        value = arguments.get(name)
+        is_default = value is None or (isinstance(value, str | int | tuple) and value == parameter.default)
+        if name not in _FOR_PRICING and not is_default:
+            raise UserError(
+                f"Saved counts are priced as they are. Leave out {keywords.option_name(name)}, or give the model."
+            )
 
 
 def profile(
@@ -96,8 +108,8 @@ def profile(
         raise UserError("--density stands in for data. Give one of the two.")
 
     saved = [_saved(own) for own in models]
-    if all(saved) and options.keys() & _FOR_A_RUN:
-        raise UserError("Saved counts are priced as they are. Leave out the data options, or give the model.")
+    if all(saved):
+        _require_only_pricing(arguments)
     if not all(saved):
         from spikewatt.importers import opening
         from spikewatt.importers.model import OPTIONS
@@ -106,6 +118,7 @@ def profile(
         for_model, for_data = opening.split_options({key: options[key] for key in OPTIONS if key in options})
         open_at = opening.open_models(models, for_model)
         opened = {at: open_at(at) for at, own in enumerate(saved) if not own}
+        opening.require_file_options_used(list(opened.values()), for_model)
         with workers(options.get("threads"), cluster) as pool:
             found = profiling.count(
                 list(opened.values()), data, for_data, density is not None, pool, progress
@@ -166,9 +179,11 @@ def export(
         {"to": to, "shape": shape, "streaming": streaming, "overwrite": overwrite, "hw": hw}
     )
     for_model, for_data = opening.split_options(keywords.read(options))
+    opened = opening.open_models([model], for_model)(0)
+    opening.require_file_options_used([opened], replace(for_model, dt=None) if to == "nir" else for_model)
     return Export(
         exporting.export(
-            opening.open_models([model], for_model)(0),
+            opened,
             target,
             settings.get("to", "onnx"),
             data,

@@ -47,7 +47,7 @@ def own_modules() -> list[ModuleType]:
 
 def _imports_of(path: Path) -> tuple[set[str], int]:
     """The top-level names that a file imports, and how many folders its relative imports go up."""
-    names, level = set(), 0
+    names, level = set[str](), 0
     for node in ast.walk(ast.parse(path.read_bytes(), path)):
         if isinstance(node, ast.Import):
             names.update(alias.name.partition(".")[0] for alias in node.names)

@@ -196,12 +196,16 @@ READERS: dict[str, Reader] = {
 _NAMES_IN_MESSAGES = {"arch_args": "--arch-arg", "progress": "progress"}
 
 
+def option_name(keyword: str) -> str:
+    return _NAMES_IN_MESSAGES.get(keyword, f"--{keyword.replace('_', '-')}")
+
+
 def read(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """The keywords that are not None, each as the type that the library works with."""
     values = {name: value for name, value in keywords.items() if value is not None}
     for name, value in values.items():
         if name in READERS:
-            values[name] = READERS[name](_NAMES_IN_MESSAGES.get(name, f"--{name.replace('_', '-')}"), value)
+            values[name] = READERS[name](option_name(name), value)
     return values
 
 

@@ -44,7 +44,7 @@ def _parts(item: Any) -> Iterable[Any]:
 
 def generators_of(owners: Iterable[Any]) -> list[Any]:
     """The random generators that some objects hold, or that their code names."""
-    generators, visited = [], set()
+    generators, visited = [], set[int]()
     level = list(owners)
     for _ in range(_DEPTH + 1):
         fresh = {id(item): item for item in level if id(item) not in visited}
@@ -115,15 +115,15 @@ def seeded(seed: int, own_generators: Sequence[Any] = ()) -> Iterator[Draws]:
     for generator in generators:
         number = own_generators.index(generator) + 1 if generator in own_generators else 0
         _reseed(generator, (seed + number) % 2**32)
-    draws, default_rng = Draws(generators), np.random.default_rng
+    draws, default_rng, base_seed = Draws(generators), np.random.default_rng, seed
 
-    def seeded_rng(seed: Any = None, _base: int = seed) -> np.random.Generator:
+    def seeded_rng(seed: Any = None) -> np.random.Generator:
         if seed is None:
             draws.new_generators += 1
-            seed = (_base, draws.new_generators)
+            seed = (base_seed, draws.new_generators)
         return default_rng(seed)
 
-    np.random.default_rng = seeded_rng  # type: ignore[assignment]
+    np.random.default_rng = seeded_rng
     try:
         yield draws
     finally:

@@ -91,7 +91,7 @@ def is_binary(graph: Graph, name: str) -> bool:
 
 
 def sums_input_spikes(graph: Graph) -> str:
-    """A node that adds up the input's spikes before any weights do, where those of opposite sign would cancel."""
+    """A node that adds up the input's spikes before any weights, so that opposite signs would cancel."""
     signals = classify(graph)
     carrying = {node.name for node in graph.inputs if node.spikes}
     for name, node in graph.nodes.items():

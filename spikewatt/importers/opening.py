@@ -10,6 +10,7 @@ from spikewatt.data.samples import DataOptions
 from spikewatt.errors import UserError, blame, brief, choice
 from spikewatt.files import require
 from spikewatt.graph.network import Graph
+from spikewatt.graph.nodes import LoihiNeuron
 from spikewatt.importers import own_networks, ping_files
 from spikewatt.importers.model import Model, ModelOptions
 from spikewatt.models import builtin
@@ -195,6 +196,18 @@ def open_model(given: Any, options: ModelOptions) -> Model:
         if file.read(4) == b"\x89HDF" or path.suffix.lower() == ".onnx":
             return _from_graph_file(path, options)
     return _from_checkpoint(path, options)
+
+
+def require_file_options_used(models: Sequence[Model], options: ModelOptions) -> None:
+    """--dt and --fire-on-ties are each for one kind of file, which at least one model must be."""
+    graphs = [model for model in models if isinstance(model.network, Graph)]
+    if options.dt is not None and not any(model.dt == options.dt for model in graphs):
+        raise UserError(
+            "--dt is the step of a NIR file, or of an export to NIR, and there is none. Leave it out."
+        )
+    nodes = (node for model in graphs for node in model.network.nodes.values())
+    if options.fire_on_ties and not any(isinstance(node, LoihiNeuron) for node in nodes):
+        raise UserError("--fire-on-ties is for Lava-DL networks, and no model is one. Leave it out.")
 
 
 def split_options(options: Mapping[str, Any]) -> tuple[ModelOptions, DataOptions]:

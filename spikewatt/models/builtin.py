@@ -57,7 +57,7 @@ def describe_neurons(assumed: Mapping[str, float]) -> str:
 def contradiction(settings: Mapping[str, Any], assumed: Mapping[str, float]) -> tuple[str, Any, str] | None:
     """One of a training script's saved settings that differs from what is assumed, and what it stands for."""
     for key, value in settings.items() if assumed else ():
-        meaning = _SETTINGS.get(key.lower().replace("_", "").replace("-", ""))
+        meaning = _SETTINGS.get(key.lower().replace("_", "").replace("-", ""), "")
         if meaning in assumed:
             # SpikingJelly's v_reset=None means a reset by subtraction.
             is_stated = isinstance(value, int | float) or (value is None and key == "v_reset")

@@ -69,7 +69,12 @@ def _doubts(counts: Counts) -> list[str]:
 
 def described(counts: Counts, model: Model, job: running.Job) -> Counts:
     given, kind = job.samples, "spikes" if job.samples.spikes else "analog"
-    notes = [*given.notes_after_reading(), f"input taken as {kind} ({given.why})", *_doubts(counts), *job.notes]
+    notes = [
+        *given.notes_after_reading(),
+        f"input taken as {kind} ({given.why})",
+        *_doubts(counts),
+        *job.notes,
+    ]
     if given.labels is not None and counts.accuracy is None:
         notes.append(f"no accuracy: {counts.about.classes} outputs, and labels up to {given.labels.max()}")
     about: dict[str, Any] = {

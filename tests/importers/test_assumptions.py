@@ -246,6 +246,8 @@ def test_a_built_in_architectures_neurons_are_stated_and_checked(tmp_path):
         (half(4, 2), {"arch_args": {"tau": 4.0}}, "--arch-arg would change nothing"),
         (half(4, 2), {"arch": "dvsgesture-snn"}, "--arch would change nothing"),
         (half(4, 2), {"density": [0.1], "steps": 10}, "--density needs the shape of the input"),
+        (half(4, 2), {"dt": 0.001}, "--dt is the step of a NIR file"),
+        (half(4, 2), {"fire_on_ties": True}, "--fire-on-ties is for Lava-DL"),
         ("dvsgesture-ann", {"density": [0.1], "steps": 10}, "--density is for layers that read spikes"),
         (
             Net(lambda self, x: self.lif(x).sum(0), lif=neuron.IFNode(step_mode="m")),

@@ -1,4 +1,4 @@
-"""How a model takes time and batches is read from evidence. Each value is worked out from the model's own loop."""
+"""How a model takes time and batches is read from evidence. Each value comes from the model's own loop."""
 
 import numpy as np
 import pytest

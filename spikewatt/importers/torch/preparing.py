@@ -107,7 +107,7 @@ def _notes(plan: Plan, data_steps: int, batching: Batching) -> list[str]:
 
 def _first_plan(worker: Worker, found: layouts.Found, brief: Brief) -> tuple[Brief, Plan]:
     """The plan for the first sample, and the brief with what the longest run has shown."""
-    longest = found.probe or found.reading
+    longest = found.longest
     plan = Plan(longest.network, brief, longest.frames.shape, worker.fans)
     if longest.grade >= Grade.CARRIES_STATE:
         brief = plan.brief_for_short_runs(brief)
@@ -124,6 +124,7 @@ def _prepared(module: nn.Module, samples: Samples, options: Options) -> Job:
         analog = {word: subject.module_names[word] for word in options.overrules.analog}
         knowledge = Knowledge(samples.spikes, analog)
         search = layouts.LayoutSearch(subject, knowledge, options.seed, options.layout)
+        encoded_steps = len(samples.first()) if samples.form == "repeated" else 0
         found, batching = search.find(samples), Batching(any_size=True)
         if not _is_stock(subject.original) or len(found.reading.frames) > 1:
             found, batching = with_batching(search, samples, found)
@@ -136,13 +137,18 @@ def _prepared(module: nn.Module, samples: Samples, options: Options) -> Job:
             )
         except SamplesMix:
             raise UserError(
-                "The model fails on one sample and mixes those of a batch, so no sample has a cost of its own. "
+                "The model fails on one sample and mixes those of a batch, so none has a cost of its own. "
                 "Make it run at batch 1, as by giving its batch norm running statistics."
             ) from None
         setup = Setup(brief, batching, frames, options.seed, 0 if samples.ragged else len(samples))
         if not plan.rows:
             raise UserError(
                 "The model ran no weights and no neurons, so there is nothing to count. Check --arch."
+            )
+        if encoded_steps and plan.layout == "static" and plan.steps not in (1, encoded_steps):
+            raise UserError(
+                f"The model repeats each image for {plan.steps} steps by itself, not {encoded_steps}. "
+                "Leave out --encode and --steps."
             )
         _require_overrules_used(subject, plan)
         populations.require_settled(plan.clock.populations, plan.network, options.overrules.neurons)

@@ -26,7 +26,7 @@ from spikewatt.errors import UserError
 from spikewatt.files import write
 from spikewatt.graph.network import Graph
 from spikewatt.importers import ping_files
-from spikewatt.importers.tracing.executor import one_thread
+from spikewatt.importers.torch.counting.executor import one_thread
 from spikewatt.models import checkpoint
 from spikewatt.models.bank import Member, Spec
 from spikewatt.models.ping_module import MOST_CLASSES, PingNet

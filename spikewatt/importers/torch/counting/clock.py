@@ -59,9 +59,9 @@ class Clock:
     def _first_repeat(self) -> int:
         """How often the model copies a still image, for neurons that have no loop to tell by."""
         for call in self.network.trace.calls:
-            if call.inputs and (call.op in ops.REPEATS or call.op in ops.JOINS):
-                if (factor := call.outputs[0].size // max(call.inputs[0].size, 1)) > 1:
-                    return factor
+            copies = call.inputs and (call.op in ops.REPEATS or call.op in ops.JOINS)
+            if copies and (factor := call.outputs[0].size // max(call.inputs[0].size, 1)) > 1:
+                return factor
         return 0
 
     def _count_steps(self, data_steps: int, copies: int) -> int:

@@ -113,7 +113,7 @@ class Plan:
 
     @property
     def holds_for_any_sample(self) -> bool:
-        """False if another sample may take another path, or have its spikes scaled by other random numbers."""
+        """False if another sample may take another path, or have its spikes scaled by other draws."""
         calls = (value.call for value in self.network.signals.passed if value.call)
         made = (value for call in calls for value in call.operands if not value.varies and value.call)
         return not self.trace.may_branch and not (self.trace.random and any(not x.learned for x in made))

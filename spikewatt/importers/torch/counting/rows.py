@@ -109,7 +109,7 @@ class _WeightRows:
 
     def _feeders(self, value: Value) -> frozenset[str]:
         """The rows that a value comes from, a little way back."""
-        flow, feeders, seen = self.network.flow, set(), set()
+        flow, feeders, seen = self.network.flow, set(), set[Value]()
         waiting = list(flow.origins(value))
         while waiting and len(seen) < 32:
             origin = waiting.pop()

@@ -24,7 +24,7 @@ def _add_inputs(
     table: np.ndarray,
     column: int,
 ) -> None:
-    """`x` is [positions, inputs]. With a `scale` it is spikes, each of that size's inverse; with 0, numbers."""
+    """`x` is [positions, inputs]. Times `scale` it is whole spikes; with a scale of 0, numbers."""
     for position in range(len(x)):
         row, fan, fan_all = x[position], fans[fan_rows[position]], fans_all[fan_rows[position]]
         events = ones = graded = graded_all = 0
@@ -59,7 +59,7 @@ def _add_spikes(x: np.ndarray, scale: np.float32, cells: np.ndarray, table: np.n
             size = abs(row[at]) * scale
             number = np.rint(size)
             fractions += not abs(size - number) <= _ROUNDING_ERROR
-            spikes += np.int64(number)
+            spikes += int(number)
         table[cells[position], column] += spikes
     return fractions
 

@@ -182,8 +182,8 @@ class Worker:
             return plan, self.count(plan, frames, seed, thorough)
         except Diverged as diverged:
             raise Refusal(
-                "The model does something else each time that it runs on one sample. Keep its state in module "
-                "attributes, and draw random numbers with torch, NumPy or Python's random module."
+                "The model does something else each time that it runs on one sample. Keep its state in "
+                "module attributes, and draw random numbers with torch, NumPy or Python's random module."
             ) from diverged
 
 

@@ -49,7 +49,7 @@ def broadcast_sizes(trace: Trace) -> list[int]:
 
 
 def mentioned_sizes(trace: Trace) -> list[int]:
-    """In a run that failed: the leading lengths of the tensors that it made, and of the shapes it asked for."""
+    """In a run that failed: the leading lengths of the tensors that it made or asked for."""
     last = trace.last_attempted
     sizes = tensors_in(last.args, int)[:2] if last is not None and last.op in ops.RESHAPES else []
     sizes += [

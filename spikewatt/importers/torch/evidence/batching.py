@@ -8,9 +8,9 @@ from spikewatt.data.samples import Samples
 from spikewatt.importers.torch.evidence import batch_axis
 from spikewatt.importers.torch.evidence.batch_axis import BatchAxis
 from spikewatt.importers.torch.evidence.layouts import SHORTEST_TELLING, Found, LayoutSearch
+from spikewatt.importers.torch.evidence.network import Network
 from spikewatt.importers.torch.evidence.readings import work
 from spikewatt.importers.torch.tracing.trace import Refusal
-from spikewatt.importers.torch.evidence.network import Network
 
 _MOST_SIZES = 3
 
@@ -33,7 +33,7 @@ def _layers(network: Network) -> set[str]:
 
 def _pair(search: LayoutSearch, found: Found) -> BatchAxis | None:
     """A run on two samples, of a few steps if the model takes those. None if it fails."""
-    reading = found.probe or found.reading
+    reading = found.longest
     whole = reading.frames.shape[1]
     for steps in dict.fromkeys((min(SHORTEST_TELLING, whole), whole)):
         frames = np.repeat(reading.frames[:, :steps], 2, axis=0)

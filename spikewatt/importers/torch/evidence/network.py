@@ -24,7 +24,7 @@ class Knowledge:
 
 
 def _is_placeholder(call: Call) -> bool:
-    """Whether a layer's weights are zeros that were never learned, as Rockpool's are where there is no feedback."""
+    """Whether a layer's weights are fixed zeros, as Rockpool's feedback is where there is none."""
     weight = call.operand(1, "weight") if call.op == "linear" else None
     return weight is not None and not weight.learned and weight.blank
 

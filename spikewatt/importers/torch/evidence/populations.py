@@ -35,7 +35,7 @@ class Population:
 def _newest_feed(strand: Strand, network: Network) -> Value | None:
     """The last run of weights, or the part of the data, that a strand's last step takes in."""
     flow = network.flow
-    waiting, seen, feeds = [strand.emissions[-1].value], set(), []
+    waiting, seen, feeds = [strand.emissions[-1].value], set[Value](), list[Value]()
     while waiting and len(seen) < 64:
         call = waiting.pop(0).call
         for origin in (x for operand in (call.operands if call else ()) for x in flow.origins(operand)):

@@ -83,7 +83,6 @@ class Reach:
     ) -> None:
         self.flow, self._time, self._steps = flow, time, steps
         self.filters: set[Call] = set()  # they mix each neuron's own steps, and keep the axis
-        self.over_time: set[Call] = set()  # those, and any other convolution along it
         self._shadows = Shadows()
         self._last_output: dict[Call, Value] = {}
         for value, shadow in zip(flow.trace.data, data, strict=True):
@@ -185,8 +184,6 @@ class Reach:
                 shadow = _resampled(shadow, axis, output.shape[axis])
             else:
                 shadow = _windowed(shadow, axis, arguments.windows(call)[axis], output.shape[axis])
-            if weight.shape[axis] > 1:
-                self.over_time.add(call)
             if weight.shape[axis] > 1 and math.prod(weight.shape[1:]) == weight.shape[axis]:
                 self.filters.add(call)
         return shadow
@@ -216,7 +213,7 @@ class Reach:
                     shadow = _resampled(shadow, axis, output.shape[axis])
             return shadow
         axes = _mixed_axes(call, rank)
-        return None if not axes else shadow.amax(axes, keepdim=len(output.shape) == rank)
+        return None if not axes else shadow.amax(tuple(axes), keepdim=len(output.shape) == rank)
 
     def _number_copies(self, call: Call) -> None:
         output = call.outputs[0]

@@ -9,6 +9,7 @@ from spikewatt.data.samples import Samples
 from spikewatt.importers.torch.evidence.network import Network
 from spikewatt.importers.torch.evidence.time_axis import TimeAxis
 
+LAYOUTS = ("time-first", "batch-first", "step", "folded", "time-last")  # in the order of preference
 WORDS = {
     "time-first": "takes [T, B, ...]",
     "batch-first": "takes [B, T, ...]",
@@ -38,6 +39,11 @@ class Reading:
     network: Network
     grade: Grade
     time: TimeAxis  # for a still image, the evidence about its first axis
+
+    @property
+    def is_only_mixed(self) -> bool:
+        """Whether the model takes the whole axis in at once, as it would an image's channels."""
+        return self.grade is Grade.USES_AXIS and not (self.time.loops or self.time.keeps_axis)
 
 
 def graded(time: TimeAxis, given: bool) -> Grade:

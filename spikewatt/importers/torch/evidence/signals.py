@@ -1,7 +1,7 @@
 """Which values are spikes (counting rules 2 and 3), and where each neuron's signal leaves it.
 
 Within its module, any pointwise function of a neuron's step functions is still that neuron *firing*. The
-last such value, not counting a mere scale, is the neuron's *exit*. From there on, spikes pass through plumbing.
+last such value, not counting a mere scale, is the neuron's *exit*. From there, spikes pass through plumbing.
 """
 
 from collections.abc import Callable, Sequence

@@ -37,7 +37,7 @@ def _span(shadow: Shadow) -> Span:
 
 
 def recurrences(network: Network) -> Iterator[Recurrence]:
-    visible = set()
+    visible: set[str] = set()
     for chain in network.chains:
         if chain.stateful and not chain.sequence:
             visible.update(chain.first_step.path)
@@ -75,7 +75,7 @@ class TimeAxis:
         return Reach(self.network.flow, numbered(self.shape, self.layout, 1, backwards=True))
 
     def _spans(self, recurrence: Recurrence, reach: Reach) -> list[Span]:
-        spans = []
+        spans: list[Span] = []
         for value in recurrence.values:
             shadow = reach[value]
             axis = recurrence.axis
@@ -97,9 +97,9 @@ class TimeAxis:
         for recurrence in self.recurrences:
             spans = self._spans(recurrence, self.latest)
             firsts = [first for first, _ in spans if first]
-            if len(firsts) > 1 and len(spans) - self.steps in (0, 1):
-                if all(later - earlier == 1 for earlier, later in pairwise(firsts)):
-                    return True
+            one_by_one = all(later - earlier == 1 for earlier, later in pairwise(firsts))
+            if one_by_one and len(firsts) > 1 and len(spans) - self.steps in (0, 1):
+                return True
         return False
 
     @cached_property

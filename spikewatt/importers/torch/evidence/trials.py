@@ -1,15 +1,24 @@
 """Runs a model in one layout after another, and remembers why those that failed did."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
 from spikewatt.data.samples import Samples
+from spikewatt.data.sparse import dense
 from spikewatt.errors import UserError
 from spikewatt.importers.torch.evidence import batch_axis
 from spikewatt.importers.torch.evidence.network import Knowledge, Network
-from spikewatt.importers.torch.evidence.readings import Contradiction, Reading, graded
+from spikewatt.importers.torch.evidence.readings import (
+    LAYOUTS,
+    Contradiction,
+    Grade,
+    Reading,
+    graded,
+    stretched,
+)
 from spikewatt.importers.torch.evidence.time_axis import TimeAxis
 from spikewatt.importers.torch.tracing import operations as ops
 from spikewatt.importers.torch.tracing.module_copy import named_modules
@@ -44,7 +53,28 @@ def _layers_run(trace: Trace) -> int:
 class Trials:
     def __init__(self, subject: Subject, knowledge: Knowledge, seed: int, given: str | None) -> None:
         self.subject, self.knowledge, self.seed, self.given = subject, knowledge, seed, given
+        self.layouts: Sequence[str] = [given] if given else LAYOUTS
         self.failures: list[Failure] = []
+        self.batch = 1  # copies of the sample
+
+    @contextmanager
+    def forgetting_failures(self) -> Iterator[None]:
+        """For runs that only test an idea, whose errors would mislead the user."""
+        earlier = list(self.failures)
+        try:
+            yield
+        finally:
+            self.failures = earlier
+
+    def supported_layouts(self) -> list[str]:
+        """Those that failed after their neurons had shown them to be meant."""
+        return list(dict.fromkeys(failure.layout for failure in self.failures if failure.supported))
+
+    def frames(self, samples: Samples, steps: int | None = None) -> np.ndarray:
+        """The first sample as [B, T, ...], drawn out to `steps` if that is given."""
+        x = dense(samples.first())
+        x = x if steps is None else stretched(x, steps)
+        return np.broadcast_to(x, (self.batch, *x.shape))
 
     def network(self, frames: np.ndarray, layout: str) -> Network | None:
         """Run samples of [B, T, ...]. None if the model fails on them."""
@@ -66,7 +96,7 @@ class Trials:
     def reading(
         self, samples: Samples, frames: np.ndarray, layout: str, network: Network | None
     ) -> Reading | None:
-        """Grade a run in which the data's steps are time. None if it failed, or its neurons contradict that."""
+        """Grade a run, with the data's steps as time. None if it failed, or its neurons contradict that."""
         if network is None:
             return None
         time = TimeAxis(network, layout, frames.shape)
@@ -78,6 +108,15 @@ class Trials:
 
     def attempt(self, samples: Samples, frames: np.ndarray, layout: str) -> Reading | None:
         return self.reading(samples, frames, layout, self.network(frames, layout))
+
+    def still(self, stills: Samples, network: Network | None = None) -> Reading | None:
+        """Run on one image. `network` is that of a run on the same tensor, if there has been one."""
+        layout, frames = self.given or "static", self.frames(stills)
+        network = network or self.network(frames, layout)
+        if network is None or layout != "static":
+            return self.reading(stills, frames, layout, network)
+        first_axis = TimeAxis(network, "batch-first", (self.batch, *(stills.shape or (1,))))
+        return Reading("static", stills, frames, network, Grade.USES_AXIS, first_axis)
 
     def batch_sizes(self, sample_size: int) -> Iterator[int]:
         """The batches to try for a model that fails on one sample: any size that its code mentions, and 2."""

@@ -337,7 +337,7 @@ def _arithmetic_roundings(updates: Updates, stateful_places: Mapping[Place, Modu
 
 
 def find(flow: Dataflow, stateful_places: Mapping[Place, ModulePath]) -> Updates:
-    """The updates of a trace. `stateful_places` are those where a longer run has shown state, with its holder."""
+    """The updates of a trace. `stateful_places` has each holder of state that a longer run has shown."""
     steps = {call for call in flow.computing() if call.op in ops.STEPS and call.operands}
     updates = Updates(flow, steps)
     if arithmetic := _arithmetic_roundings(updates, stateful_places):

@@ -14,7 +14,7 @@ _MAX_POOLS = (torch.nn.functional.max_pool2d, torch.max_pool2d)
 
 
 class Observer(TorchFunctionMode):
-    """Numbers the operations that make tensors. Two runs that take the same path give each one the same position."""
+    """Numbers the operations that make tensors. Runs that take one path give each the same position."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -30,7 +30,7 @@ class Observer(TorchFunctionMode):
         return self.__torch_function__(function, (), args)
 
     def advance(self, function: Any, result: Any) -> bool:
-        """Give an operation the next position if it made a tensor or wrote into one, and say whether it did."""
+        """Give an operation the next position if it made a tensor or wrote into one, and say if so."""
         first = result[0] if isinstance(result, tuple | list) and result else result
         counts = isinstance(first, Tensor) or (result is None and identify(function)[1])
         self.position += counts
