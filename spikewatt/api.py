@@ -46,9 +46,8 @@ def _require_only_pricing(arguments: Mapping[str, Any]) -> None:
         value = arguments.get(name)
         is_default = value is None or (isinstance(value, str | int | tuple) and value == parameter.default)
         if name not in _FOR_PRICING and not is_default:
-            raise UserError(
-                f"Saved counts are priced as they are. Leave out {keywords.option_name(name)}, or give the model."
-            )
+            option = keywords.option_name(name)
+            raise UserError(f"Saved counts are priced as they are. Leave out {option}, or give the model.")
 
 
 def profile(

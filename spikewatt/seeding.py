@@ -30,6 +30,8 @@ def _parts(item: Any) -> Iterable[Any]:
     if isinstance(item, dict | list | tuple):
         parts = item.values() if isinstance(item, dict) else item
         return parts if len(item) <= _LONGEST_LIST else ()
+    if isinstance(item, staticmethod | types.MethodType):
+        return [item.__func__]
     if isinstance(item, types.FunctionType | type) and _is_library(item):
         return ()
     if isinstance(item, types.FunctionType):

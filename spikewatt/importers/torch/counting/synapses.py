@@ -99,7 +99,7 @@ class FanCache:
             if version == old._version and (old is weight or torch.equal(old, weight)):
                 return fans
         mask = weight != 0
-        everywhere = torch.ones(1, dtype=torch.bool).expand(weight.shape)
+        everywhere = torch.ones((), dtype=torch.bool).expand(weight.shape)
         fans = Fans(fan(mask).int(), fan(everywhere).int(), int(mask.count_nonzero()))
         if fixed:
             self._kept[key] = weight, weight._version, fans

@@ -40,7 +40,7 @@ def _is_plausible(reading: Reading) -> bool:
 
 
 def _readings(trials: Trials, samples: Samples, frames: np.ndarray) -> Iterator[Reading]:
-    """Each layout that runs and is not contradicted. After one with evidence has failed, no other is tried."""
+    """Each layout that runs and is not contradicted. Once one with evidence fails, no other is tried."""
     may_be_image = samples.form == "array" and not samples.ragged and not trials.given
     for layout in trials.supported_layouts()[:1] or trials.layouts:
         network = trials.network(frames, layout)
