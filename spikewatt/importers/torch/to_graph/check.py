@@ -1,5 +1,6 @@
 """The import check: a graph is used only if it spikes and counts as the module does."""
 
+import contextlib
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ from torch import Tensor
 from spikewatt import counts, heap
 from spikewatt.data.samples import Samples
 from spikewatt.engine import alike
+from spikewatt.errors import UserError
 from spikewatt.graph.network import Graph
 from spikewatt.importers.torch.counting.plan import Brief, Plan
 from spikewatt.importers.torch.counting.worker import Counted, Worker
@@ -30,6 +32,7 @@ _COMPARED = {
 _ROUNDING = 1e-3  # a number near 0 may be 0 in one executor only
 _OTHER_LENGTHS = (4, 5)
 _BOOSTS = (4, 64, 4096)  # the most that is added to a silent neuron's input, in thresholds
+_DRIVEN_STEPS = 24
 _NEVER_FIRES = 1e6  # a threshold from here up makes a readout of a neuron
 
 
@@ -100,8 +103,8 @@ class GraphCheck:
         rolled = Roller(plan, self.samples, terms)
         if self.samples.ragged and plan.layout != "static":
             self._require_any_length(rolled, terms)
-        graph = self._compared(rolled, counted)
-        if silent := self._silent(plan, counted):
+        graph = self._compared(rolled, self.frames, counted)
+        if silent := self._silent(counted):
             self._compare_driven(silent)
         return graph
 
@@ -115,7 +118,7 @@ class GraphCheck:
         if again is None or (again.neurons, again.roots) != (rolled.neurons, rolled.roots):
             raise Inexpressible("its step depends on the length of the sample")
 
-    def _compared(self, rolled: Roller, counted: Counted) -> Graph:
+    def _compared(self, rolled: Roller, frames: np.ndarray, counted: Counted) -> Graph:
         plan = rolled.plan
         graph, names = rolled.graph()
         if not graph.inputs:
@@ -129,13 +132,13 @@ class GraphCheck:
         comparer = alike.Comparer(graph, list(emitted))
         heap.release_freed()
         _require_rolled_up(plan, comparer.simulator.layers)
-        comparison = comparer.compare(stretched(self.frames[0], plan.steps), emitted)
+        comparison = comparer.compare(stretched(frames[0], plan.steps), emitted)
         if cause := comparison.fault(counted.outputs[0]):
             raise Inexpressible(f"as a graph, {cause}")
         _require_same_counts(plan, counted.tables[0], comparer.simulator.layers, comparison.table)
         return graph
 
-    def _silent(self, plan: Plan, counted: Counted) -> dict[str, Cell]:
+    def _silent(self, counted: Counted) -> dict[str, Cell]:
         """The known neurons that could have fired, and did not."""
         silent = {}
         for first, spikes in counted.emitted.items():
@@ -150,12 +153,22 @@ class GraphCheck:
         try:
             for strength in _BOOSTS:
                 boosts.update({name: _booster(cell, strength) for name, cell in silent.items()})
-                plan = self.worker.plan(self.frames, self.brief, self.seed)
-                counted = self.worker.count(plan, self.frames, self.seed, thorough=True)
-                self._compared(Roller(plan, self.samples, Terms()), counted)
-                silent = {name: cell for name, cell in self._silent(plan, counted).items() if name in silent}
+                plan, frames = self._short_plan()
+                counted = self.worker.count(plan, frames, self.seed, thorough=True)
+                self._compared(Roller(plan, self.samples, Terms()), frames, counted)
+                silent = {name: cell for name, cell in self._silent(counted).items() if name in silent}
                 if not silent:
                     return
         finally:
             boosts.clear()
         raise Inexpressible(f"{next(iter(silent))!r} could not be made to fire, so its graph is unchecked")
+
+    def _short_plan(self) -> tuple[Plan, np.ndarray]:
+        """A run on the first steps of the sample, or on all of it if the model takes no other length."""
+        if self.frames.shape[1] > _DRIVEN_STEPS:
+            short = self.frames[:, :_DRIVEN_STEPS]
+            with contextlib.suppress(ModelFailed, UserError):
+                plan = self.worker.plan(short, self.brief, self.seed)
+                if plan.steps == _DRIVEN_STEPS:
+                    return plan, short
+        return self.worker.plan(self.frames, self.brief, self.seed), self.frames

@@ -13,6 +13,7 @@ from spikewatt.errors import UserError
 if TYPE_CHECKING:
     from spikewatt.importers.torch.tracing.cells import Cell, OpaqueNeuron
 
+_PLAIN = frozenset([int, float, bool, str, slice, type(None)])  # arguments that hold no tensor
 ModulePath = tuple[str, ...]  # the names of the modules that are running, from the model ("") inwards
 
 
@@ -174,10 +175,9 @@ def tensors_in(items: Any, kind: type = Tensor) -> list[Any]:
 
 def mapped(item: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     """Arguments with each instance of `kind` changed, however they nest."""
-    if isinstance(item, kind):
-        return change(item)
-    if type(item) in (tuple, list):
-        return type(item)([mapped(part, kind, change) for part in item])
-    if type(item) is dict:
-        return {key: mapped(part, kind, change) for key, part in item.items()}
-    return item
+    container = type(item)
+    if container is tuple or container is list:
+        return container([part if type(part) in _PLAIN else mapped(part, kind, change) for part in item])
+    if container is dict:
+        return {key: mapped(part, kind, change) for key, part in item.items()} if item else {}
+    return change(item) if isinstance(item, kind) else item
