@@ -46,17 +46,23 @@ def taps_inside(window: n.Window, length: int) -> np.ndarray:
     return np.where(window.inside(length), window.taps(length), -1)
 
 
-def _taps_by_phase(window: n.Window, length: int) -> tuple[list[list[int]], np.ndarray, np.ndarray]:
-    """Under a stride, a column meets only some taps: those of its phase, listed by rising output column.
+def _taps_by_phase(window: n.Window, length: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Under a stride, a column meets only some taps: those of its phase.
 
-    Also returns each input column's phase, and the first output column that it reaches.
+    Returns them as [phase, tap], by rising output column and filled up with -1; each input column's phase;
+    and the first output column that it reaches.
     """
     padded = np.arange(length) + window.padding[0]
     remainders, phases = np.unique(padded % window.stride, return_inverse=True)
-    falling = np.arange(window.size)[::-1]
-    taps = [falling[falling * window.dilation % window.stride == rest].tolist() for rest in remainders]
-    highest = np.array([own[0] if own else 0 for own in taps])
-    return taps, phases, (padded - highest[phases] * window.dilation) // window.stride
+    # Among any `tap_step` neighbouring taps, no two share a phase.
+    last_taps = np.arange(max(window.size - window.tap_step, 0), window.size)
+    last_remainders = last_taps * window.dilation % window.stride
+    _, met_phases, their_taps = np.intersect1d(remainders, last_remainders, return_indices=True)
+    highest = np.full(len(remainders), -1)
+    highest[met_phases] = last_taps[their_taps]
+    most = max(highest.max(), 0) // window.tap_step + 1
+    taps = np.maximum(highest[:, None] - np.arange(most) * window.tap_step, -1)
+    return taps, phases, (padded - np.maximum(highest, 0)[phases] * window.dilation) // window.stride
 
 
 def _landings(sources: np.ndarray, rows: int) -> np.ndarray:
@@ -74,8 +80,7 @@ def feed(product: Product, grid: Grid, width: int) -> tuple[dict[str, Any], int,
     """The fields of a FEED, and the range of output columns that it writes."""
     weight, (down, across), source = product.weight, product.windows, product.events
     taps, phases, first = _taps_by_phase(across, source.grid.columns)
-    met = np.array([len(own) for own in taps])
-    most = max(1, int(met.max()))
+    met, most = (taps >= 0).sum(axis=1), taps.shape[1]
     blocks, group_in, group_out = grid.padded // width, weight.shape[1], len(weight) // product.groups
     outputs = np.minimum(np.arange(blocks)[:, None] * width + [0, width - 1], len(weight) - 1)
     lowest, highest = (outputs // group_out * group_in).T
@@ -87,9 +92,10 @@ def feed(product: Product, grid: Grid, width: int) -> tuple[dict[str, Any], int,
         for group in range(low // group_out, high // group_out + 1):
             start, stop = max(low, group * group_out), min(high + 1, (group + 1) * group_out)
             inputs = slice(group * group_in - lowest[block], (group + 1) * group_in - lowest[block])
-            for phase, own in enumerate(taps):
-                part = weight[start:stop, :, :, own].transpose(2, 1, 3, 0) * gain[start:stop]
-                table[block, :, phase, inputs, : len(own), start - low : stop - low] = part
+            part = weight[start:stop, :, :, taps]  # [output, input, kernel row, phase, tap]
+            part[..., taps < 0] = 0
+            place = table[block, :, :, inputs, :, start - low : stop - low]
+            np.multiply(part.transpose(2, 3, 1, 4, 0), gain[start:stop], out=place)
 
     step = across.dilation // math.gcd(across.dilation, across.stride)  # between the columns of two taps
     sources = taps_inside(down, source.grid.rows)
@@ -142,24 +148,30 @@ def marks(bits: Bits, width: int, left: int, right: int, parameters: dict[str, A
     }
 
 
-def _reach(window: n.Window, length: int) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct sets of taps that positions meet, as [kinds, taps], and each position's kind."""
-    output, tap = np.nonzero(window.inside(length))
-    meets = np.zeros((length, window.size), bool)
-    meets[window.taps(length)[output, tap], tap] = True
-    kinds, kind = np.unique(meets, axis=0, return_inverse=True)
-    return kinds.astype(np.float64), kind.ravel()
+def _sums_by_kind(per_tap: np.ndarray, window: n.Window, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Sum the first axis of `per_tap` over each distinct set of taps that a position meets.
+
+    Also returns each position's kind, which is its place among those sums.
+    """
+    first, count = window.taps_met(length)
+    _, examples, kinds = np.unique(first * (window.size + 1) + count, return_index=True, return_inverse=True)
+    first, count = first[examples], count[examples]
+    step = min(window.tap_step, window.size)
+    before = np.zeros((round_up(window.size, step) + step, *per_tap.shape[1:]), np.int64)
+    before[step : step + window.size] = per_tap
+    before = before.reshape(-1, step, *per_tap.shape[1:]).cumsum(axis=0).reshape(before.shape)
+    return before[first + count * step] - before[first], kinds
 
 
 def fans(product: Product) -> dict[str, Any]:
     """How many weights an event meets, by its channel and by its place near a border or within a stride."""
     weight, grid = product.weight, product.events.grid
-    rows, row_kind = _reach(product.windows[0], grid.rows)
-    columns, column_kind = _reach(product.windows[1], grid.columns)
     nonzero = np.count_nonzero(weight.reshape(product.groups, -1, *weight.shape[1:]), axis=1)
     every = np.full((1, *weight.shape[2:]), len(weight) // product.groups)
     per_tap = np.concatenate([every, nonzero.reshape(grid.channels, *weight.shape[2:])])
-    return _fan_fields((rows @ per_tap @ columns.T).transpose(1, 2, 0), row_kind, column_kind)
+    by_column, column_kind = _sums_by_kind(per_tap.transpose(2, 1, 0), product.windows[1], grid.columns)
+    table, row_kind = _sums_by_kind(by_column.swapaxes(0, 1), product.windows[0], grid.rows)
+    return _fan_fields(table, row_kind, column_kind)
 
 
 def own_fans(weight: np.ndarray) -> dict[str, Any]:

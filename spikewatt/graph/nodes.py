@@ -109,6 +109,26 @@ class Window:
         taps = self.taps(length)
         return (taps >= 0) & (taps < length)
 
+    @property
+    def tap_step(self) -> int:
+        """The distance between two taps that the same position meets."""
+        return self.stride // math.gcd(self.stride, self.dilation)
+
+    def taps_met(self, length: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each position, the first tap that ever lies on it, and how many do, `tap_step` apart.
+
+        Tap t of output o lies on the padded position o × stride + t × dilation.
+        """
+        padded = np.arange(length) + self.padding[0]
+        last_start = (self.outputs(length) - 1) * self.stride
+        lowest = np.maximum(-((last_start - padded) // self.dilation), 0)
+        highest = np.minimum(padded // self.dilation, self.size - 1)
+        common = math.gcd(self.stride, self.dilation)
+        in_phase = padded // common * pow(self.dilation // common, -1, self.tap_step)
+        first = lowest + (in_phase - lowest) % self.tap_step
+        met = (padded % common == 0) & (first <= highest)
+        return np.where(met, first, 0), np.where(met, (highest - first) // self.tap_step + 1, 0)
+
 
 def same_padding(size: int, dilation: int) -> tuple[int, int]:
     """The padding that keeps the length at stride 1; the odd one goes after, as in torch."""

@@ -80,7 +80,7 @@ def _synapses(graph: Graph, node: n.Synapses, signal: object) -> Layer:
     dense = connections = math.prod(shape) * node.fan_in
     if isinstance(node, n.Conv):
         taps = (
-            int(window.inside(length).sum()) for window, length in zip(node.windows, given[1:], strict=True)
+            int(window.taps_met(length)[1].sum()) for window, length in zip(node.windows, given[1:], strict=True)
         )
         connections = math.prod(weight.shape[:2]) * math.prod(taps)
     return Layer(

@@ -15,7 +15,7 @@ from spikewatt.profilers import analytical, cores, dense, layer_cores
 from spikewatt.profilers.tariff import Amount, Fit, Tariff, vector
 
 BOUNDS = (0, -1, 1)
-_BLOCK_VALUES = 2**17
+_BLOCK_VALUES, _BLOCK_LOADS = 2**17, 64
 
 
 @dataclass(frozen=True)
@@ -94,14 +94,26 @@ class Bill:
         return np.stack([vector(amount, self.counts.columns) for amount in amounts], axis=1)
 
     @cached_property
-    def _loads(self) -> np.ndarray:
-        return np.array(
-            [vector(load, self.counts.columns) for tariff in self.tariffs for load in tariff.loads or ()]
-        )
+    def _loads(self) -> list[tuple[list[int], np.ndarray]]:
+        """Blocks of loads, each as the columns that it reads and the seconds for each: [bounds × loads, columns].
+
+        One matrix for all would grow with the square of the network's depth.
+        """
+        blocks = []
+        for first in range(0, len(self.tariffs[0].loads or ()), _BLOCK_LOADS):
+            loads = [x for tariff in self.tariffs for x in (tariff.loads or [])[first : first + _BLOCK_LOADS]]
+            used = dict.fromkeys(column for load in loads for column, _ in load)
+            places = {column: place for place, column in enumerate(used)}
+            seconds = np.array([vector(load, places) for load in loads])
+            blocks.append(([self.counts.columns[column] for column in used], seconds))
+        return blocks
 
     def step_seconds(self, table: np.ndarray) -> np.ndarray:
         """[bounds, steps], for a table of [steps, columns]."""
-        busiest = (self._loads @ table.T).reshape(len(BOUNDS), -1, len(table)).max(axis=1)
+        busiest = np.zeros((len(BOUNDS), len(table)))
+        for columns, seconds in self._loads:
+            loads = (seconds @ table.T[columns]).reshape(len(BOUNDS), -1, len(table))
+            busiest = np.maximum(busiest, loads.max(axis=1))
         return np.stack(
             [np.maximum(own + x.barrier_s, x.tick_s) for own, x in zip(busiest, self.tariffs, strict=True)]
         )
