@@ -46,10 +46,11 @@ class Code:
             else self._call("voltage_of", self.variables[last], "steps")
         )
         self.lines += ["", "layers = ["]
+        spiking_names = set(spiking(graph))
         for name, own in plan.populations.items():
             if name != OUTPUT:
                 bias = f", bias={self._value(own.bias[0])}" if own.bias and own.bias[0].any() else ""
-                spikes = name in spiking(graph)
+                spikes = name in spiking_names
                 self.lines.append(
                     f"    Layer({name!r}, {self.variables[name]}, start={own.start}, spikes={spikes}{bias}),"
                 )

@@ -44,6 +44,7 @@ class _Step:
         self.graph, self.code, self.functions, self.arrays = graph, Code("step"), list[Any](), list[Any]()
         self.states: dict[str, tuple[n.Shape, str]] = {}  # each one's shape, and its next value
         self.values: dict[str, str] = {}
+        self._numbers = {name: number for number, name in enumerate(graph.nodes)}
         for name, node in graph.nodes.items():
             self.values[name] = self._lower(node)
         for name, node in graph.nodes.items():
@@ -61,7 +62,7 @@ class _Step:
         return self.arrays[-1].name
 
     def _state(self, node: n.Node, key: str) -> str:
-        return f"state{list(self.graph.nodes).index(node.name)}_{key}"
+        return f"state{self._numbers[node.name]}_{key}"
 
     def _call(
         self, name: str, fields: dict[str, Any], given: dict[str, str], c: Code, results: list[str]
@@ -119,6 +120,9 @@ class _Step:
                 )
             case n.ReLU():
                 return c.Relu(*reads, name=name)
+            case n.Softmax():
+                softmax = c.LogSoftmax if node.log else c.Softmax
+                return softmax(*reads, axis=node.axis + 1, name=name)
             case n.Reshape():
                 return c.Reshape(*reads, self._array([0, *node.shape], np.int64))
             case n.Concat():

@@ -52,4 +52,9 @@ def step_by_step(target: str, graph: Graph) -> tuple[Graph, list[str]]:
     for name, node in steps.nodes.items():
         if isinstance(node, n.OverTime):
             raise cannot(target, name, "layers follow its reduction over time")
-    return steps, [f"it gives every step's output, of which the source takes the {how}"] * bool(how)
+    notes = [f"it gives every step's output, of which the source takes the {how}"] if how else []
+    last = steps.nodes[steps.outputs[0]]
+    if isinstance(last, n.Softmax):
+        steps = Graph((node for node in steps.nodes.values() if node is not last), last.inputs)
+        notes.append("it gives the scores before the source's final softmax")
+    return steps, notes

@@ -14,6 +14,7 @@ from spikewatt.engine.kernels.depthwise import DEPTHWISE
 from spikewatt.engine.kernels.encoders import ENCODERS
 from spikewatt.engine.kernels.lanes import LANES
 from spikewatt.engine.kernels.layer import ADDEND, LAYER
+from spikewatt.engine.kernels.softmax import SOFTMAX
 from spikewatt.engine.kernels.structs import Filled
 from spikewatt.engine.kernels.synapses import FEED
 from spikewatt.graph import nodes as n
@@ -246,6 +247,23 @@ class Assembler:
         self.emit(
             DEPTHWISE(**_windows(source, out, *taps), weights=weights.transpose(1, 2, 0)), [source], out
         )
+        return out
+
+    def softmax(self, source: Dense, node: n.Softmax, shape: n.Shape) -> Dense:
+        grid, out = source.grid, Dense(source.grid)
+        step = np.arange(out.buffer.per_step).reshape(grid.rows, grid.columns, grid.padded)
+        places = step.transpose(2, 0, 1)[: grid.channels].reshape(shape)
+        places = np.moveaxis(places, node.axis, -1).reshape(-1, shape[node.axis])
+        operation = SOFTMAX(
+            source=source.buffer,
+            out=out.buffer,
+            size=step.size,
+            places=places,
+            groups=len(places),
+            members=places.shape[1],
+            log=node.log,
+        )
+        self.emit(operation, [source], out)
         return out
 
     def max_pool(self, form: Form, grid: Grid, windows: Sequence[n.Window], pooled: Grid) -> Bits | Dense:

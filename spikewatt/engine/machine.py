@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from spikewatt import limits
 from spikewatt.data.sparse import Frames, Sparse
 from spikewatt.engine.forms import Buffer, Events, View, aligned
 from spikewatt.engine.kernels import edges, program
@@ -34,6 +35,9 @@ def _settle(structs: Sequence[Filled]) -> None:
                 _settle(value)
             elif isinstance(value, np.ndarray):
                 kind = struct.struct.fields[name].dtype.name
+                if kind == "int32" and value.dtype == np.int64:  # a cast would wrap around, without a word
+                    reach = np.abs(value).max(initial=0)
+                    limits.check("Places in a layer's tables", reach, 2**31 - 1, "Use smaller layers.")
                 if value.dtype != kind or value.ctypes.data % 64 or not value.flags.c_contiguous:
                     table = struct.values[name] = aligned(value.shape, kind)
                     table[...] = value

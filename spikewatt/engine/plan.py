@@ -38,7 +38,7 @@ class Plan:
     """The operations of a graph, with the buffers that hold its inputs, outputs and counts."""
 
     def __init__(self, source: Graph, columns: Mapping[tuple[str, str], int]) -> None:
-        self.graph, self._arrivals = signals.with_arrivals(source)
+        self.graph, self._arrivals = signals.with_arrivals(source)  # a new graph, and so validated whole
         self.code, self._columns = Assembler(Buffer(np.int64, len(columns) + 1)), columns
         self.inputs: list[Entry] = []
         self.still_columns: list[int] = []  # counted in the first step, and the same in all
@@ -85,6 +85,8 @@ class Plan:
                 return self._scaled(reads[0], shape, node.scale, node.shift)
             case n.ReLU():
                 return code.layer(code.sum(reads[0]), node, shape)
+            case n.Softmax():
+                return code.softmax(code.dense(reads[0], grid), node, shape)
             case n.Neuron() | n.LoihiNeuron():
                 column = self._columns.get((node.name, "spikes"), -1)
                 return code.layer(code.sum(code.held_over(reads[0])), node, shape, column, moving=True)

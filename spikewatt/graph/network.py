@@ -6,11 +6,9 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from typing import TypeVar
 
-import numpy as np
-
-from spikewatt import limits
 from spikewatt.errors import UserError
-from spikewatt.graph.nodes import Delay, Input, Node, Reshape, Shape, ShapeError
+from spikewatt.graph import validation
+from spikewatt.graph.nodes import Delay, Input, Node, Reshape, Shape
 
 Key = TypeVar("Key")
 
@@ -22,12 +20,10 @@ class Graph:
         self.nodes: dict[str, Node] = {}
         self.shapes: dict[str, Shape] = {}
         self.outputs = tuple(outputs)
+        self._last_numbers: dict[str, int] = {}  # of names that are taken, so that no search starts over
         for node in _in_order({node.name: node for node in nodes}):
             self.add(node)
-        for node in self.nodes.values():
-            if isinstance(node, Delay) and self.shapes[node.inputs[0]] != node.shape:
-                given = list(self.shapes[node.inputs[0]])
-                raise UserError(f"Layer {node.name!r} delays {list(node.shape)}, but it reads {given}.")
+        validation.check_ends(self.nodes, self.shapes, self.outputs)
 
     @property
     def inputs(self) -> list[Input]:
@@ -35,33 +31,18 @@ class Graph:
 
     def unused(self, name: str) -> str:
         """`name`, numbered if it is taken."""
-        found, number = name, 1
-        while found in self.nodes:
+        candidate, number = name, self._last_numbers.get(name, 2)
+        while candidate in self.nodes:
+            self._last_numbers[name] = number
+            candidate = f"{name}#{number}"
             number += 1
-            found = f"{name}#{number}"
-        return found
+        return candidate
 
     def add(self, node: Node) -> str:
         """Append a node whose inputs are present (a Delay's may come later). Returns its name."""
         node = replace(node, name=self.unused(node.name or node.kind))
-        reads = () if isinstance(node, Delay) else [self.shapes[name] for name in node.inputs]
-        try:
-            shape = tuple(int(size) for size in node.output_shape(*reads))
-        except ShapeError as error:
-            raise UserError(f"Layer {node.name!r} does not fit: {error}. Check the model file.") from None
-        if min(shape, default=0) < 1:
-            raise UserError(f"Layer {node.name!r} has the empty shape {list(shape)}. Check the model file.")
-        limits.check(f"Values in layer {node.name!r}", math.prod(shape), limits.LAYER_SIZE)
-        limits.check("Layers in the network", len(self.nodes) + 1, limits.NODES)
-        if isinstance(node, Delay):
-            limits.check(f"Steps of delay in {node.name!r}", node.steps, limits.DELAY)
-        for field, value in vars(node).items():
-            if isinstance(value, np.ndarray | float) and not np.isfinite(value).all():
-                raise UserError(
-                    f"Layer {node.name!r} has NaN or infinity in its {field}. "
-                    "Use a checkpoint from before training diverged."
-                )
-        self.nodes[node.name], self.shapes[node.name] = node, shape
+        self.shapes[node.name] = validation.checked_shape(node, self.shapes)
+        self.nodes[node.name] = node
         return node.name
 
     def reshaped(self, name: str, shape: Shape) -> str:
@@ -88,7 +69,7 @@ def _in_order(nodes: dict[str, Node]) -> list[Node]:
     ordered: dict[str, Node] = {}
     stack = list(reversed(nodes))
     while stack:
-        if missing := [name for name in needs[stack[-1]] if name not in ordered]:
+        if missing := [name for name in needs[stack[-1]] if name in nodes and name not in ordered]:
             stack += missing[::-1]
         else:
             name = stack.pop()

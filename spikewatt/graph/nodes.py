@@ -137,6 +137,8 @@ def same_padding(size: int, dilation: int) -> tuple[int, int]:
 
 
 def _slide(windows: tuple[Window, ...], shape: Shape) -> Shape:
+    if len(windows) not in (1, 2):
+        raise ShapeError(f"it is {len(windows)}-D, and only 1-D and 2-D windows can run")
     if len(shape) != len(windows) + 1:
         raise ShapeError(f"it is {len(windows)}-D, but it reads {list(shape)}")
     return tuple(window.outputs(length) for window, length in zip(windows, shape[1:], strict=True))
@@ -151,7 +153,10 @@ class Conv(Synapses):
     groups: int = 1
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        extent, channels = _slide(self.windows, shapes[0]), self.weight.shape[1] * self.groups
+        extent, kernel = _slide(self.windows, shapes[0]), [window.size for window in self.windows]
+        if list(self.weight.shape[2:]) != kernel:
+            raise ShapeError(f"its weights are {list(self.weight.shape)}, but its kernel is {kernel}")
+        channels = self.weight.shape[1] * self.groups
         if shapes[0][0] != channels or len(self.weight) % self.groups:
             raise ShapeError(f"it takes {channels} channels, but it reads {list(shapes[0])}")
         self._check_bias()
@@ -167,6 +172,11 @@ class OneToOne(Synapses):
     @property
     def fan_in(self) -> int:
         return 1
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        if self.bias is not None:
+            raise ShapeError("it takes no bias")
+        return super().output_shape(*shapes)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -219,6 +229,8 @@ class Gather(Node):
     index: np.ndarray
 
     def output_shape(self, *shapes: Shape) -> Shape:
+        if self.index.dtype.kind not in "iu":
+            raise ShapeError("its index holds no whole numbers")
         if self.index.max() >= math.prod(shapes[0]):
             raise ShapeError(f"it picks element {self.index.max()} of {list(shapes[0])}")
         return self.index.shape
@@ -235,6 +247,8 @@ class Concat(Node):
     axis: int = 0
 
     def output_shape(self, *shapes: Shape) -> Shape:
+        if not all(0 <= self.axis < len(shape) for shape in shapes):
+            raise ShapeError(f"its inputs have no axis {self.axis}")
         before, after = shapes[0][: self.axis], shapes[0][self.axis + 1 :]
         if any((shape[: self.axis], shape[self.axis + 1 :]) != (before, after) for shape in shapes):
             raise ShapeError(f"it cannot join {' and '.join(str(list(shape)) for shape in shapes)}")
@@ -264,6 +278,20 @@ class OverTime(Node):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ReLU(Node):
     kind = "relu"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Softmax(Node):
+    """The softmax along one axis, or its logarithm."""
+
+    kind = "softmax"
+    axis: int = 0
+    log: bool = False
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        if not 0 <= self.axis < len(shapes[0]):
+            raise ShapeError(f"its input of {list(shapes[0])} has no axis {self.axis}")
+        return shapes[0]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

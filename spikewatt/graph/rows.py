@@ -80,7 +80,8 @@ def _synapses(graph: Graph, node: n.Synapses, signal: object) -> Layer:
     dense = connections = math.prod(shape) * node.fan_in
     if isinstance(node, n.Conv):
         taps = (
-            int(window.taps_met(length)[1].sum()) for window, length in zip(node.windows, given[1:], strict=True)
+            int(window.taps_met(length)[1].sum())
+            for window, length in zip(node.windows, given[1:], strict=True)
         )
         connections = math.prod(weight.shape[:2]) * math.prod(taps)
     return Layer(
@@ -140,6 +141,6 @@ def layers(graph: Graph) -> list[Layer]:
             return pool_stage(
                 node, *(math.prod(graph.shapes[x]) for x in (node.inputs[0], name))
             ), node.inputs
-        return Stage("relu") if isinstance(node, n.ReLU) else None, node.inputs
+        return Stage(node.kind) if isinstance(node, n.ReLU | n.Softmax) else None, node.inputs
 
     return [wired(row, reads[name], look) for name, row in rows.items()]

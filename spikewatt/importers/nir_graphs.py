@@ -4,6 +4,7 @@ The file's own tree is read and shapes are inferred here, since nir.read checks 
 older exporters' files do not meet.
 """
 
+import itertools
 import math
 from collections import defaultdict
 from dataclasses import replace
@@ -16,7 +17,7 @@ from spikewatt import limits
 from spikewatt.errors import UserError
 from spikewatt.graph import nodes as n
 from spikewatt.graph.delays import delayed
-from spikewatt.graph.network import Graph
+from spikewatt.graph.network import Graph, components
 from spikewatt.importers.hdf5 import text
 
 Tree = dict[str, Any]
@@ -32,7 +33,8 @@ def _flattened(tree: Tree, prefix: str = "") -> tuple[dict[str, Tree], list[Edge
     for key, node in tree["nodes"].items():
         if kinds[key] == "NIRGraph":
             inner, inner_edges, *ports[key] = _flattened(node, f"{prefix}{key}.")
-            nodes, edges = nodes | inner, edges + inner_edges
+            nodes |= inner
+            edges += inner_edges
         else:
             nodes[prefix + key] = node | {"type": kinds[key]}
 
@@ -53,18 +55,50 @@ def _flattened(tree: Tree, prefix: str = "") -> tuple[dict[str, Tree], list[Edge
     return nodes, list(dict.fromkeys(edges)), inputs, outputs
 
 
-def _step(tree: Tree, nodes: dict[str, Tree], given: float | None) -> tuple[float, str]:
+def _recorded_step(tree: Tree, nodes: dict[str, Tree], asked: float | None) -> float | None:
     holders = [holder.get("metadata", {}) for holder in (tree, *nodes.values())]
-    recorded = {float(np.ravel(holder["dt"])[0]) for holder in holders if "dt" in holder}
-    if len(recorded) > 1 or (recorded and given and not math.isclose(given, min(recorded), rel_tol=1e-6)):
-        raise UserError(
-            f"The file records dt = {' and '.join(map(str, recorded))} s. Leave out --dt, or export again."
-        )
-    if dt := (recorded.pop() if recorded else given):
+    steps = sorted({float(np.ravel(holder["dt"])[0]) for holder in holders if "dt" in holder})
+    if not steps:
+        return None
+    recorded = f"The file records dt = {' and '.join(map(str, steps))} s"
+    if len(steps) > 1 or not 0 < steps[0] < math.inf:
+        raise UserError(f"{recorded}. Export it again, with one time step above 0.")
+    if asked and not math.isclose(asked, steps[0], rel_tol=1e-6):
+        raise UserError(f"{recorded}. Leave out --dt, or export again.")
+    return steps[0]
+
+
+def _step(tree: Tree, nodes: dict[str, Tree], asked: float | None) -> tuple[float, str]:
+    """The time step, and a note on it.
+
+    An IF neuron adds r × dt × its input. SpikingJelly writes r = 1 / dt, while sinabs and Norse write r = 1
+    for a neuron that adds its input as it is, whatever the step. None of them records dt.
+    """
+    if dt := _recorded_step(tree, nodes, asked):
         return dt, f"run at dt = {dt:g} s"
-    if timed := [name for name, node in nodes.items() if node["type"] in _TIMED]:
+    timed = [name for name, node in nodes.items() if node["type"] in _TIMED]
+    resistances = {name: np.ravel(node["r"]) for name, node in nodes.items() if node["type"] in ("IF", "I")}
+    unscaled = [name for name, r in resistances.items() if (r == 1).all()]
+    scaled = [name for name, r in resistances.items() if (r != 1).any()]
+    if asked and asked != 1 and unscaled:
+        per_step = "set r = 1 / dt in the file" if timed or scaled else "leave out --dt"
+        raise UserError(
+            f"Node {unscaled[0]!r} has r = 1, so --dt would scale its input by {asked:g}. "
+            f"If it adds its input as it is, as in sinabs and Norse, {per_step}. "
+            "Otherwise record dt in the file's metadata."
+        )
+    if asked:
+        return asked, f"run at dt = {asked:g} s"
+    if timed:
         raise UserError(
             f"Node {timed[0]!r} has time constants, and the file records no time step. Give --dt SECONDS."
+        )
+    if scaled:
+        r = next(value for value in resistances[scaled[0]] if value != 1)
+        hint = f": {1 / r:g} if r is 1 / dt, as SpikingJelly writes it" if r > 0 else ""
+        raise UserError(
+            f"Node {scaled[0]!r} adds r × dt × its input with r = {r:g}, and the file records no time step. "
+            f"Give --dt SECONDS{hint}."
         )
     return 1.0, "only IF neurons, run at dt = 1"
 
@@ -154,17 +188,27 @@ class _Builder:
     def cut(self, order: list[str]) -> tuple[list[str], set[Edge]]:
         """An order, and each cycle's late edge: the one into its delay, or else out of its last neuron."""
         cuts, place = set[Edge](), {name: index for index, name in enumerate(order)}
-        while True:
+
+        def sorter(names: list[str]) -> TopologicalSorter[str]:
+            return TopologicalSorter(
+                {name: [x for x in self.sources[name] if (x, name) not in cuts] for name in names}
+            )
+
+        def cycle_among(names: list[str]) -> list[Edge]:
             try:
-                needs = {name: [x for x in self.sources[name] if (x, name) not in cuts] for name in order}
-                return list(TopologicalSorter(needs).static_order()), cuts
+                sorter(names).prepare()
             except CycleError as error:
-                cycle = list(zip(error.args[1], error.args[1][1:], strict=False))
+                return list(itertools.pairwise(error.args[1]))
+            return []
+
+        for members in components({name: self.sources[name] for name in order}):
+            while cycle := cycle_among(sorted(members, key=place.__getitem__)):
                 waits = [b for _, b in cycle if self.nodes[b]["type"] == "Delay" and self.steps(b).min() > 0]
                 latest = max(
                     cycle, key=lambda edge: (self.nodes[edge[0]]["type"] in _NEURONS, place[edge[0]])
                 )
                 cuts |= {(x, waits[0]) for x in self.sources[waits[0]]} if waits else {latest}
+        return list(sorter(order).static_order()), cuts
 
     def build(
         self, order: list[str], cuts: set[Edge], shapes: dict[str, n.Shape]

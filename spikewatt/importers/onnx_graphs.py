@@ -4,7 +4,7 @@ import json
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import onnx
@@ -22,6 +22,14 @@ _OURS = {
     for kind in (n.Neuron, n.LoihiNeuron, n.Conductance, n.Pool, n.Gather, n.OneToOne, n.OverTime, n.Delay)
 }
 _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_REDUCTIONS: dict[str, Literal["max", "sum", "avg"]] = {
+    "ReduceMean": "avg",
+    "ReduceSum": "sum",
+    "ReduceMax": "max",
+    "GlobalAveragePool": "avg",
+    "GlobalMaxPool": "max",
+}
+_SOFTMAX_ON_ONE_AXIS = 13  # the opset from which it no longer spans all later axes
 
 
 def _attributes(node: Any) -> dict[str, Any]:
@@ -44,16 +52,22 @@ def _windows(given: dict[str, Any], size: Any, shape: n.Shape) -> tuple[n.Window
     return tuple(windows)
 
 
+def _uncountable(node: Any) -> UserError:
+    return UserError(
+        f"Node {node.name or node.output[0]!r} is a {node.op_type} that spikewatt cannot count. "
+        "Give the torch model in its place."
+    )
+
+
 class _Reader:
-    def __init__(self, top: Any, body: Any, about: dict[str, Any]) -> None:
+    def __init__(self, top: Any, body: Any, about: dict[str, Any], opset: int) -> None:
         self.constants = {
             x.name: numpy_helper.to_array(x) for graph in (top, body) for x in graph.initializer
         }
         self.shapes = {x.name: _sizes(x) for x in (*body.value_info, *body.output)}
-        self.graph, self.about, self.notes = Graph(), about, list[str]()
+        self.graph, self.about, self.opset = Graph(), about, opset
         self.names: dict[str, str] = {}  # each tensor that descends from the input, and its node
         self.delays: dict[str, str] = {}
-        self.outputs = [x.name for x in body.output]
 
     def read(self, node: Any) -> None:
         given, op = _attributes(node), node.op_type
@@ -65,6 +79,10 @@ class _Reader:
             self.constants[node.output[0]] = arrays[0]
         elif node.domain == DOMAIN:
             self._ours(node, json.loads(given["node"]), reads, arrays)
+        elif reads and op in _REDUCTIONS:
+            self.names[node.output[0]] = self._reduction(node, given, reads[0], arrays)
+        elif reads and op in ("Softmax", "LogSoftmax"):
+            self.names[node.output[0]] = self._softmax(node, given, reads[0])
         elif reads and op != "Shape":
             made = self._standard(node, given, reads, arrays)
             name = node.name or node.output[0]
@@ -87,6 +105,39 @@ class _Reader:
         )
         self.delays[node.input[0]] = self.names[node.output[0]]
 
+    def _reduction(self, node: Any, given: dict[str, Any], source: str, arrays: list[np.ndarray]) -> str:
+        """A reduction over rows, columns or both is a pool."""
+        shape = self.graph.shapes[source]
+        if node.op_type.startswith("Global"):
+            axes = set(range(1, len(shape)))
+        else:
+            axes = {axis % (len(shape) + 1) - 1 for axis in given.get("axes", arrays[0] if arrays else ())}
+        if min(axes, default=0) < 1:
+            raise _uncountable(node)
+        sizes = [size if axis in axes else 1 for axis, size in enumerate(shape)]
+        pool = n.Pool(
+            name=node.name or node.output[0],
+            inputs=(source,),
+            mode=_REDUCTIONS[node.op_type],
+            windows=tuple(n.Window(size, size) for size in sizes[1:]),
+        )
+        pooled = self.graph.add(pool)
+        if given.get("keepdims", 1):
+            return pooled
+        return self.graph.reshaped(pooled, tuple(size for axis, size in enumerate(shape) if axis not in axes))
+
+    def _softmax(self, node: Any, given: dict[str, Any], source: str) -> str:
+        shape, on_one_axis = self.graph.shapes[source], self.opset >= _SOFTMAX_ON_ONE_AXIS
+        axis = given.get("axis", -1 if on_one_axis else 1) % (len(shape) + 1) - 1
+        if axis < 0:  # across the batch
+            raise _uncountable(node)
+        if not on_one_axis:
+            source = self.graph.reshaped(source, (*shape[:axis], math.prod(shape[axis:])))
+        softmax = n.Softmax(
+            name=node.name or node.output[0], inputs=(source,), axis=axis, log=node.op_type == "LogSoftmax"
+        )
+        return self.graph.reshaped(self.graph.add(softmax), shape)
+
     def _standard(
         self, node: Any, given: dict[str, Any], reads: list[str], arrays: list[np.ndarray]
     ) -> n.Node | None:
@@ -96,9 +147,6 @@ class _Reader:
             len(reads) + len(arrays) == len([x for x in node.input if x]),
         )
         if op in ("Identity", "Dropout"):
-            return None
-        if op in ("Softmax", "LogSoftmax") and node.output[0] in self.outputs:
-            self.notes.append(f"the final {op} is left out")
             return None
         if op in _RESHAPES:
             return n.Reshape(shape=self._shape(node, shape, arrays))
@@ -121,9 +169,7 @@ class _Reader:
                 if isinstance(made, n.Synapses)
                 else made
             )
-        raise UserError(
-            f"Node {name!r} is a {op} that spikewatt cannot count. Give the torch model in its place."
-        )
+        raise _uncountable(node)
 
     def _shape(self, node: Any, shape: n.Shape, arrays: list[np.ndarray]) -> n.Shape:
         sizes = self.shapes.get(node.output[0], ())[1:] or (tuple(arrays[0].tolist()[1:]) if arrays else ())
@@ -138,12 +184,6 @@ class _Reader:
                 bool(given.get("count_include_pad")),
             )
             return n.Pool(mode="max" if op == "MaxPool" else "avg", windows=windows, count_padding=padded)
-        axes = {
-            axis % (len(shape) + 1)
-            for axis in given.get("axes", arrays[0] if op == "ReduceMean" and arrays else ())
-        }
-        if op == "GlobalAveragePool" or (op == "ReduceMean" and axes == set(range(2, len(shape) + 1))):
-            return n.Pool(mode="avg", windows=tuple(n.Window(size, size) for size in shape[1:]))
         if not arrays:
             return None
         weight, *rest = (x.astype(np.float32) for x in arrays)
@@ -190,11 +230,13 @@ def convert(path: Path) -> tuple[Graph, list[str]]:
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     scan = next((node for node in model.graph.node if node.op_type == "Scan" and about), None)
     body = _attributes(scan)["body"] if scan else model.graph
-    data, reader = body.input[-1] if scan else inputs[0], _Reader(model.graph, body, about)
+    opset = next(x.version for x in model.opset_import if x.domain in ("", "ai.onnx"))
+    data, reader = body.input[-1] if scan else inputs[0], _Reader(model.graph, body, about, opset)
     if min(_sizes(data)[1:], default=0) < 1:
         raise UserError(f"The input of {path} has no fixed size. Export it with only the batch left open.")
     reader.names[data.name] = reader.graph.add(n.Input(shape=_sizes(data)[1:]))
     for node in body.node:
         reader.read(node)
-    output = reader.names[reader.outputs[len(body.input) - 1 if scan else 0]]
-    return Graph(reader.graph.nodes.values(), [output]), reader.notes
+    output = body.output[len(body.input) - 1 if scan else 0].name
+    notes = [f"{output!r} taken as the output"] if len(body.output) > 1 and not about else []
+    return Graph(reader.graph.nodes.values(), [reader.names[output]]), notes

@@ -95,7 +95,7 @@ class Bill:
 
     @cached_property
     def _loads(self) -> list[tuple[list[int], np.ndarray]]:
-        """Blocks of loads, each as the columns that it reads and the seconds for each: [bounds × loads, columns].
+        """Blocks of loads: the columns that each reads, and its seconds as [bounds × loads, those columns].
 
         One matrix for all would grow with the square of the network's depth.
         """

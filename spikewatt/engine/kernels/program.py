@@ -18,6 +18,7 @@ from spikewatt.engine.kernels.events import (
 from spikewatt.engine.kernels.layer import LAYER, layer
 from spikewatt.engine.kernels.memory import OVER_TIME, RECALL, REMEMBER, delay, over_time
 from spikewatt.engine.kernels.pool import POOL_BITS, POOL_DENSE, pool_bits, pool_dense
+from spikewatt.engine.kernels.softmax import SOFTMAX, softmax
 from spikewatt.engine.kernels.structs import INT, Clock, Struct
 
 OPCODES = (
@@ -35,6 +36,7 @@ OPCODES = (
     DEPTHWISE,
     RECALL,
     REMEMBER,
+    SOFTMAX,
 )
 CALL = Struct(opcode=INT, address=INT)
 GROUP = Struct(calls=INT, count=INT, pace=INT)
@@ -75,5 +77,7 @@ def execute(groups: int, group_count: int, base: int, length: int, steps: int) -
                     encoders(address, clock)
                 elif opcode == 11:
                     depthwise(address, clock)
+                elif opcode == 14:
+                    softmax(address, clock)
                 else:
                     delay(address, clock, opcode == 13)
