@@ -142,7 +142,8 @@ class Plan:
         return self.code.events(self._form(self._arrivals.get(node.inputs[0], node.inputs[0])), grid)
 
     def _count(self, row: str, events: Events, fans: dict[str, Any]) -> None:
-        first = self._columns[row, SYNAPSE_FIELDS[0]]
+        if (first := self._columns.get((row, SYNAPSE_FIELDS[0]))) is None:  # it is never billed
+            return
         self.code.emit(COUNT(**events.fields, ones=events.ones, **self.code.column(first), **fans), [events])
         self.still_columns += range(first, first + len(SYNAPSE_FIELDS) * self.code.is_still(events))
 

@@ -51,7 +51,7 @@ class Simulator:
         """The steps and columns of work that the simulator does but the model does not."""
         readers = self.graph.readers()
         for name, node in self.graph.nodes.items():
-            if isinstance(node, n.Synapses):
+            if isinstance(node, n.Synapses) and node.billed != "never":
                 own = slice(self._places[name, "runs"], self._places[name, counts.SYNAPSE_FIELDS[-1]] + 1)
                 if node.billed != "always":
                     yield slice(1, None) if node.billed == "first" else slice(-1), own

@@ -38,3 +38,22 @@ def delayed(graph: Graph, source: str | n.Linear, steps: np.ndarray | int) -> st
     joined = graph.add(n.Concat(name=f"{name}:parts", inputs=tuple(parts)))
     index = np.argsort(np.argsort(each, kind="stable")).reshape(shape)
     return graph.add(n.Gather(name=f"{name}:delayed", inputs=(joined,), index=index))
+
+
+def with_synaptic_delays(graph: Graph, weights: n.Linear, steps: np.ndarray) -> str:
+    """Add weights whose synapses wait for `steps`, which broadcast against them.
+
+    Where a neuron's synapses differ in their delay, the weights stay one layer, which is billed as a spike
+    arrives. Parts that are not billed then take out what comes too early, and add it again on time.
+    """
+    if (steps == steps[:, :1]).all():
+        return delayed(graph, weights, steps[:, 0])
+    parts = [graph.add(weights)]
+    for length in np.unique(steps[steps != 0]):
+        waiting = replace(
+            weights, name=f"{weights.name}:part", weight=weights.weight * (steps == length), billed="never"
+        )
+        early = graph.add(waiting)
+        parts.append(graph.add(n.Affine(name=f"{early}:out", inputs=(early,), scale=-1.0)))
+        parts.append(delayed(graph, early, int(length)))
+    return graph.add(n.Add(name=f"{weights.name}:delayed", inputs=tuple(parts)))

@@ -50,12 +50,13 @@ class Synapses(Node):
     """Weights, whose operations are counted.
 
     `billed` marks a layer that its model runs once: before the time loop, on an input that does not
-    change ("first"), or after it, on a result over time ("last").
+    change ("first"), or after it, on a result over time ("last"). Weights that only repeat a part of
+    another layer's are "never" billed, and have no row.
     """
 
     weight: np.ndarray
     bias: np.ndarray | None = None
-    billed: Literal["always", "first", "last"] = "always"
+    billed: Literal["always", "first", "last", "never"] = "always"
 
     @property
     def fan_in(self) -> int:

@@ -124,7 +124,7 @@ def layers(graph: Graph) -> list[Layer]:
         if isinstance(node, n.Encoders):
             rows[node.synapses] = _pairs(graph, node, signals[node.inputs[0]])
             reads |= {node.synapses: node.inputs, name: (node.synapses,)}
-        if isinstance(node, n.Synapses):
+        if isinstance(node, n.Synapses) and node.billed != "never":
             rows[name] = _synapses(graph, node, signals[node.inputs[0]])
         elif isinstance(node, n.LoihiNeuron) or (isinstance(node, n.AnyNeuron) and node.emits == "output"):
             shape, stateful = graph.shapes[name], node.family != "threshold"

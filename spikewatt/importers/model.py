@@ -69,7 +69,8 @@ class Model:
             return sum(
                 x.numel() for x in self.network.parameters() if type(x).__name__ != "UninitializedParameter"
             )
-        synapses = [node for node in self.network.nodes.values() if isinstance(node, n.Synapses)]
+        nodes = self.network.nodes.values()
+        synapses = [node for node in nodes if isinstance(node, n.Synapses) and node.billed != "never"]
         return sum(node.weight.size + (0 if node.bias is None else node.bias.size) for node in synapses)
 
     def require_weights(self) -> None:

@@ -46,8 +46,7 @@ def _from_graph_file(path: Path, options: ModelOptions) -> Model:
             graph, notes, dt = nir_graphs.convert(tree["node"], options.dt)
             return Model(path.stem, graph, options, notes, dt=dt)
         if "layer" in tree:
-            graph, notes = lava_dl.convert(tree, options.fire_on_ties)
-            return Model(path.stem, graph, options, notes)
+            return lava_dl.model(path.stem, tree, options)
     raise UserError(f"{path} is HDF5, but neither NIR nor Lava-DL. If it is the data, give it with --data.")
 
 

@@ -58,7 +58,7 @@ def _seeded(model: Model, frame: Sequence[int] | None, options: DataOptions) -> 
     """Random input, made stronger until every layer fires."""
     first = (
         next((x for x in model.network.parameters() if x.ndim > 1), None)
-        if not (frame or model.frame)
+        if not (frame or model.frame or isinstance(model.network, Graph))
         else None
     )
     frame = frame or model.frame or (first.shape[1:] if first is not None and first.ndim == 2 else None)
