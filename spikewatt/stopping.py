@@ -34,7 +34,7 @@ def _stop(number: int, _: object) -> None:
 
 
 def on_signals() -> None:
-    for number in signal.Signals:
-        ignored = signal.getsignal(number) == signal.SIG_IGN  # as under nohup
-        if number.name in ("SIGINT", "SIGTERM", "SIGHUP") and not ignored:
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):  # Windows has the last in place of SIGHUP
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores SIGHUP
             signal.signal(number, _stop)

@@ -64,7 +64,8 @@ def run(name: str) -> None:
         logging.disable(logging.WARNING)
         os.environ.setdefault("LOGURU_LEVEL", "ERROR")  # SpikingJelly's notes on GPU libraries
     if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(errors="replace")
+        # Into a file or a pipe Windows would write its code page, which has no ≥ and garbles HTML.
+        sys.stdout.reconfigure(encoding="utf-8" if sys.platform == "win32" else None, errors="replace")
     try:
         sys.exit(app(arguments, prog_name=name, standalone_mode=False))
     except Exception as error:
@@ -81,6 +82,7 @@ def run(name: str) -> None:
         elif isinstance(error, MemoryError):
             message = "Out of memory. Use fewer --threads, or shorter samples."
         elif isinstance(error, OSError):
-            message = f"{error.filename or 'A file'}: {error.strerror or brief(error)}. Check path and disk."
+            file = error.filename2 or error.filename or "A file"  # of a draft's rename, the user's own name
+            message = f"{file}: {error.strerror or brief(error)}. Check path and disk."
         print("error:", *message.split(), file=sys.stderr)
         sys.exit(status)

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
+from spikewatt.callables import names_code
 from spikewatt.cli import options as o
 from spikewatt.cli import progress
 from spikewatt.errors import choice
@@ -24,8 +25,9 @@ def command(
     from spikewatt.render.formats import FORMATS
 
     choice("--format", form, (*FORMATS, None))
-    code = (x.rpartition(":")[0] or x for x in (*options.get("arch", ()), options.get("data", "")))
-    check_targets([path for path in (out, save_counts) if path], [*models, *options.get("hw", ()), *code])
+    inputs = [*models, *options.get("hw", ()), *options.get("arch", ()), options.get("data", "")]
+    code_files = [x.rpartition(":")[0] for x in inputs if names_code(x)]  # a colon may also end a drive
+    check_targets([path for path in (out, save_counts) if path], [*inputs, *code_files])
     result = api.profile(models, **options, progress=progress.bar)
     if save_counts:
         result.save_counts(save_counts)

@@ -87,6 +87,8 @@ class Lava:
             raise UserError(f"Lava {what} ({last}). Check that {python} has {lava_setup.REQUIREMENT}.")
 
     def run(self, path: Path, samples: Iterable[np.ndarray]) -> Iterator[Outcome]:
+        if not lava_setup.runs_here():
+            raise NotRun(f"it has not been run in Lava: {lava_setup.NOT_HERE}")
         if (python := lava_setup.interpreter()) is None:
             raise NotRun(
                 "it has not been run in Lava: run 'spikewatt setup-lava', or set SPIKEWATT_LAVA_PYTHON"

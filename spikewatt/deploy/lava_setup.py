@@ -15,6 +15,12 @@ from spikewatt.errors import UserError
 from spikewatt.stopping import clearing
 
 REQUIREMENT = "lava-nc==0.10.0"
+NOT_HERE = "spikewatt cannot run Lava on Windows, and can in WSL"
+
+
+def runs_here() -> bool:
+    """Lava is many processes, which only a process group can end together."""
+    return hasattr(os, "killpg")
 
 
 def _default() -> Path:
@@ -51,6 +57,8 @@ def call(command: Sequence[object], seconds: float | None = None, **variables: s
 
 def install(folder: Path | None = None) -> Path:
     """Returns the interpreter. An environment that is there already is kept."""
+    if not runs_here():
+        raise UserError(f"{NOT_HERE}. Run this there.")
     folder = (folder or _default()).absolute()
     python = folder / "bin/python"
     if (folder / "ready").exists():

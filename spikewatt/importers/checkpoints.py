@@ -30,20 +30,30 @@ _WRAPPERS = (
     "weights",
 )
 _NUMPY = (np._core.multiarray.scalar, np._core.multiarray._reconstruct)  # type: ignore[attr-defined]
+# A path of either system, under the names that pathlib has had. One of another system is only a name here.
+_PATHS: dict[str, type] = {
+    f"{module}.{name}": pathlib.Path if name == type(Path()).__name__ else pure
+    for module in ("pathlib", "pathlib._local")  # the second in Python 3.13
+    for pure in (pathlib.PurePosixPath, pathlib.PureWindowsPath)
+    for name in (pure.__name__, pure.__name__.removeprefix("Pure"))
+}
 # Plain data that training scripts save beside their weights.
 _HARMLESS: list[Any] = [
-    *(argparse.Namespace, types.SimpleNamespace, pathlib.PosixPath, collections.defaultdict),
+    *(argparse.Namespace, types.SimpleNamespace, collections.defaultdict),
+    *((kind, name) for name, kind in _PATHS.items()),
     *(dict, list, int, float, range, torch.torch_version.TorchVersion, np.dtype, np.ndarray, *_NUMPY),
     *(
         (function, f"numpy.core.multiarray.{function.__name__}") for function in _NUMPY
     ),  # as NumPy 1 named them
-    *(type(np.dtype(code)) for code in "?bhilBHILefd"),
+    *(type(np.dtype(code)) for code in "?bhilqBHILQefd"),
 ]
 
 
 def _trusted(path: Path, homes: Sequence[str]) -> Any:
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
+            if path_class := _PATHS.get(f"{module}.{name}"):
+                return path_class
             for home in homes if module == "__main__" else ():  # saved by a script that --arch now names
                 if hasattr(sys.modules.get(home), name):
                     return getattr(sys.modules[home], name)

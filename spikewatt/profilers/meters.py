@@ -3,10 +3,11 @@
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from spikewatt.errors import UserError, brief
+from spikewatt.errors import UserError, blame, brief
 
 POWERCAP = Path("/sys/class/powercap")
 POLL_S = 0.05
@@ -17,6 +18,7 @@ class Meter:
     name: str
     device: str
     joules: Callable[[], float]  # since it was last asked
+    polled: bool = True  # whether it must be asked all along: it wraps around, or gives only the power
 
 
 class NoMeter(UserError):
@@ -37,7 +39,9 @@ def rapl() -> Meter:
     except PermissionError as error:
         raise NoMeter(f"only root may read {error.filename}, until it is made readable") from None
     if not zones:
-        raise NoMeter("this machine shows no RAPL counters, as most virtual machines do not")
+        raise NoMeter(
+            "this machine shows no RAPL counters, which need Linux and are rare in a virtual machine"
+        )
 
     def joules() -> float:
         before, last[:] = last[:], [int((zone / "energy_uj").read_text()) for zone in zones]
@@ -47,7 +51,10 @@ def rapl() -> Meter:
 
 
 def nvml(uuid: str) -> Meter:
-    """The whole board. Volta and later count energy in mJ; older GPUs give their power in mW."""
+    """The whole board. Volta and later count energy in mJ; older GPUs give their power in mW.
+
+    The counter has 64 bits and never wraps, so a window reads it at its two ends only.
+    """
     try:
         import pynvml
     except ImportError:
@@ -66,33 +73,37 @@ def nvml(uuid: str) -> Meter:
 
     def joules() -> float:
         nonlocal last
-        before, last = (
-            last,
-            pynvml.nvmlDeviceGetTotalEnergyConsumption(handle) if counts else time.perf_counter(),
-        )
-        return (last - before) * (1 if counts else pynvml.nvmlDeviceGetPowerUsage(handle)) / 1000
+        before = last
+        with blame("NVML stopped answering", "Run again."):
+            if counts:
+                last = pynvml.nvmlDeviceGetTotalEnergyConsumption(handle)
+                return (last - before) / 1000
+            last = time.perf_counter()
+            return (last - before) * pynvml.nvmlDeviceGetPowerUsage(handle) / 1000
 
-    return Meter("NVML", name, joules)
+    return Meter("NVML", name, joules, polled=not counts)
 
 
 def window(meter: Meter, work: Callable[[], object]) -> tuple[float, float]:
-    """The joules and seconds that `work` takes. The meter is read meanwhile, lest it wrap twice."""
-    readings, stop = [], threading.Event()
+    """The joules and seconds that `work` takes."""
+    stop = threading.Event()
 
-    def poll() -> None:
-        while not stop.wait(POLL_S):
-            readings.append(meter.joules())
+    def poll() -> float:
+        total = 0.0
+        while meter.polled and not stop.wait(POLL_S):
+            total += meter.joules()
+        return total
 
-    reader = threading.Thread(target=poll)
-    meter.joules()
-    start = time.perf_counter()
-    reader.start()
-    try:
-        work()
-    finally:
-        stop.set()
-        reader.join()
-    joules, seconds = sum(readings) + meter.joules(), time.perf_counter() - start
+    with ThreadPoolExecutor(1) as reader:
+        meter.joules()
+        start = time.perf_counter()
+        meanwhile = reader.submit(poll)
+        try:
+            work()
+        finally:
+            stop.set()
+        joules = meanwhile.result() + meter.joules()  # a reading that failed raises here
+        seconds = time.perf_counter() - start
     if joules <= 0:
         raise NoMeter(f"{meter.name} did not move in {seconds:.1f} s")
     return joules, seconds

@@ -1,14 +1,16 @@
 """How kernels are compiled and cached."""
 
 import hashlib
+import pickle
 import sys
+import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numba as nb
-from numba.core import event
-from numba.core.caching import FunctionCache
+from numba.core import event, serialize
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.runtime import rtsys
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
@@ -19,13 +21,42 @@ _SOURCES = hashlib.sha256(b"".join(x.read_bytes() for x in sorted(Path(__file__)
 COMPILING = "Compiling spikewatt's kernels. This is done once, and takes up to half a minute."
 
 
+class _Checksummed(CompileResultCacheImpl):
+    """Machine code with a damaged byte would load, and then crash or miscount."""
+
+    def reduce(self, result: Any) -> tuple[int, bytes]:
+        content = serialize.dumps(super().reduce(result))
+        return zlib.crc32(content), content
+
+    def rebuild(self, context: Any, stored: tuple[int, bytes]) -> Any:
+        checksum, content = stored
+        if zlib.crc32(content) != checksum:
+            raise ValueError("the cached kernel is damaged")
+        return super().rebuild(context, pickle.loads(content))
+
+
 class _Cache(FunctionCache):
-    """Numba's own first imports all that it could compile, and SciPy's BLAS, on every run."""
+    """A cache that is damaged is emptied and filled again. One that cannot be written only costs time."""
+
+    _impl_class = _Checksummed
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
+        try:
+            if nb.version_info.short != (0, 68):  # whose source the shortcut was checked against
+                return super().load_overload(signature, context)
+            # Numba's own first imports all that it could compile, and SciPy's BLAS, on every run.
+            rtsys.initialize(context)
             return self._load_overload(signature, context)
+        except Exception:  # unpickling damaged bytes can raise anything
+            try:
+                self.flush()
+            except OSError:
+                self.disable()
+            return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, result)
 
 
 def compiled(function: Any) -> Any:
@@ -35,9 +66,7 @@ def compiled(function: Any) -> Any:
     )
     dispatcher: Any = nb.njit(function, nogil=True, error_model="numpy")
     with suppress(RuntimeError):  # no folder can be written
-        dispatcher.enable_caching()
-        if nb.version_info.short == (0, 68):  # whose source `_Cache` was checked against
-            dispatcher._cache = _Cache(function)
+        dispatcher._cache = _Cache(function)
     return dispatcher
 
 
