@@ -5,7 +5,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from typing import Any, TypeVar
 
@@ -13,7 +13,9 @@ from spikewatt import callables
 from spikewatt.errors import UserError, blame, brief
 
 Result = TypeVar("Result")
-CONNECT_S, PATIENCE_S = 3, 600  # to reach the scheduler; to wait where it has no worker
+CONNECT_S = 3  # to reach the scheduler
+ANSWER_S = 60  # for it to answer a question
+PATIENCE_S = 600  # to wait where it has no worker
 
 
 def cores() -> int:
@@ -95,12 +97,24 @@ def _unpacked(function: Callable[..., Result], *arguments: Any) -> Result:
     return function(*(x.value() if isinstance(x, _Shared) else x for x in arguments))
 
 
+def _lost(address: str) -> UserError:
+    return UserError(f"The cluster at {address} was lost. Check its scheduler, and run again.")
+
+
+def _threads(client: Any, address: str) -> int:
+    """How many the cluster's workers have together."""
+    try:
+        return sum(client.nthreads(callback_timeout=ANSWER_S).values())
+    except OSError as error:  # a timeout is one
+        raise _lost(address) from error
+
+
 class _Dask(Workers):
     remote = True
 
     def __init__(self, client: Any, address: str) -> None:
         self._client, self._address = client, address
-        super().__init__(2 * max(sum(client.nthreads().values()), 1))  # one call runs while the next travels
+        super().__init__(2 * max(_threads(client, address), 1))  # one call runs while the next travels
 
     def share(self, make: Callable[..., Any], *arguments: Any) -> Any:
         import cloudpickle
@@ -126,7 +140,7 @@ class _Dask(Workers):
                 try:
                     return future.result(PATIENCE_S)
                 except TimeoutError:
-                    if not self._client.nthreads():
+                    if not _threads(self._client, self._address):
                         raise UserError(
                             f"{self._address} has no workers left. Start some, and run again."
                         ) from None
@@ -136,9 +150,17 @@ class _Dask(Workers):
                 "and run again."
             ) from None
         except (FutureCancelledError, OSError) as error:
-            raise UserError(
-                f"The cluster at {self._address} was lost ({brief(error)}). Run again."
-            ) from error
+            raise _lost(self._address) from error
+
+
+def _check_workers(client: Any, address: str) -> None:
+    try:
+        client.wait_for_workers(1, CONNECT_S)
+    except TimeoutError:
+        raise UserError(f"{address} has no workers. Start one with: dask worker {address}") from None
+    for worker, theirs in client.run(version, "spikewatt", on_error="return").items():
+        if theirs != version("spikewatt"):
+            raise UserError(f"The worker {worker} lacks spikewatt {version('spikewatt')}. Install it there.")
 
 
 @contextmanager
@@ -148,6 +170,8 @@ def workers(threads: int | None = None, address: str | None = None) -> Iterator[
         yield here
         return
     try:
+        from asyncio import CancelledError
+
         import distributed
     except ImportError:
         raise UserError("--cluster needs Dask. Install spikewatt with its 'cluster' extra.") from None
@@ -158,14 +182,13 @@ def workers(threads: int | None = None, address: str | None = None) -> Iterator[
             f"No Dask scheduler answers at {address} ({brief(error)}). "
             "Start one with `dask scheduler`, and give the address that it prints."
         ) from error
-    with client:
-        try:
-            client.wait_for_workers(1, CONNECT_S)
-        except TimeoutError:
-            raise UserError(f"{address} has no workers. Start one with: dask worker {address}") from None
-        for worker, theirs in client.run(version, "spikewatt", on_error="return").items():
-            if theirs != version("spikewatt"):
-                raise UserError(
-                    f"The worker {worker} lacks spikewatt {version('spikewatt')}. Install it there."
-                )
+    try:
+        _check_workers(client, address)
         yield _Dask(client, address)
+    except (Exception, CancelledError) as error:
+        if client.status == "running":
+            raise
+        raise _lost(address) from error  # Dask raises one of many errors, by what it was doing
+    finally:
+        with suppress(OSError):  # a lost scheduler takes no leave
+            client.close()

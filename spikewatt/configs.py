@@ -8,7 +8,15 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from spikewatt import limits
 from spikewatt.errors import UserError, blame
@@ -18,14 +26,38 @@ Place = tuple[str | int, ...]
 Item = TypeVar("Item")
 Kind = TypeVar("Kind", bound=BaseModel)
 _ENTRIES = 10_000
+_DECIMAL_COMMA = re.compile(r"(?<![\w.,+-])(\d+),(\d+)(?![\d.]|,\d)")  # not in 1,2,3 or 0.5,1
 
 
 def lower(value: Any) -> str:
     return str(value).strip().lower()
 
 
-def _key(text: Any) -> str:
+def normal_key(text: Any) -> str:
     return re.sub("[- ]", "_", lower(text))
+
+
+class _WrittenList(list[Any]):
+    """A list from a file, with the text of its items and the commas between them."""
+
+    written = ""
+
+
+def refuse_decimal_commas(value: Any) -> Any:
+    """In a list of numbers that may have fractions, 2,5 could be one number or two."""
+    written = value if isinstance(value, str) else getattr(value, "written", "")
+    if pair := _DECIMAL_COMMA.search(written):
+        raise ValueError(
+            f"{pair[0]} could be one number or two. Write {pair[1]}.{pair[2]}, or put a space after the comma"
+        )
+    return value
+
+
+def refuse_thousands_point(value: Any) -> Any:
+    """A whole number written as 1.000 could be one or a thousand."""
+    if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", value):
+        raise ValueError(f"{value} could be {float(value):g} or {value.replace('.', '')}. Write one of those")
+    return value
 
 
 def _listed(value: Any) -> Any:
@@ -35,11 +67,44 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _without_blanks(entries: Any) -> Any:
+    return {key: x for key, x in entries.items() if x is not None} if isinstance(entries, dict) else entries
+
+
 Several = Annotated[list[Item], BeforeValidator(_listed)]
+Reals = Annotated[list[Item], BeforeValidator(_listed), BeforeValidator(refuse_decimal_commas)]
+Named = Annotated[dict[str, Item], BeforeValidator(_without_blanks)]  # under keys of the user's choice
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _filled_in(cls, entries: Any) -> Any:
+        return _filled(cls, entries) if isinstance(entries, dict) else entries
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _plain_number(cls, value: Any, field: ValidationInfo) -> Any:
+        kind = cls.model_fields[str(field.field_name)].annotation
+        if kind in (int, float) and isinstance(value, bool):
+            raise ValueError("it should be a number")
+        return refuse_thousands_point(value) if kind is int else value
+
+
+def _filled(kind: type[BaseModel], entries: Mapping[str, Any]) -> dict[str, Any]:
+    """A key with no value counts as left out. One that is unknown stays, so that it is refused."""
+    return {key: x for key, x in entries.items() if x is not None or key not in kind.model_fields}
+
+
+def _spaced_as_written(node: yaml.SequenceNode) -> str:
+    text, end = "", -1
+    for item in node.value:
+        text += "," if item.start_mark.index == end + 1 else ", "
+        text += item.value if isinstance(item, yaml.ScalarNode) else ""
+        end = item.end_mark.index
+    return text
 
 
 def _plain(root: yaml.Node | None, path: Path, lines: dict[Place, int]) -> Any:
@@ -52,16 +117,24 @@ def _plain(root: yaml.Node | None, path: Path, lines: dict[Place, int]) -> Any:
         if isinstance(node, yaml.ScalarNode):
             return node.value
         if isinstance(node, yaml.SequenceNode):
-            return [convert(item, (*place, index)) for index, item in enumerate(node.value)]
-        found = {}
+            items = _WrittenList(convert(item, (*place, index)) for index, item in enumerate(node.value))
+            items.written = _spaced_as_written(node)
+            return items
+        assert isinstance(node, yaml.MappingNode)
+        entries = {}
         for key, item in node.value:
-            name = _key(key.value)
+            name, line = normal_key(key.value), key.start_mark.line + 1
             if (*place, name) in lines:
-                raise UserError(f"{path}, line {key.start_mark.line + 1}: {name!r} is given twice. Keep one.")
-            lines[(*place, name)] = key.start_mark.line + 1
-            if not item.tag.endswith(":null"):
-                found[name] = convert(item, (*place, name))
-        return found
+                raise UserError(f"{path}, line {line}: {name!r} is given twice. Keep one.")
+            lines[(*place, name)] = line
+            blank = item.tag.endswith(":null")
+            if blank and node.flow_style and not name[:1].isalpha():
+                raise UserError(
+                    f"{path}, line {line}: {str(key.value)[:40]!r} is no key: a comma ends an entry in "
+                    "{ }. Write numbers with a point and no commas, and put text with commas in quotes."
+                )
+            entries[name] = None if blank else convert(item, (*place, name))
+        return entries
 
     return root and convert(root, ())
 
@@ -87,6 +160,9 @@ def _mistake(kind: type[BaseModel], errors: ValidationError) -> tuple[Place, str
         message = (
             f"no such key. Did you mean {close[0]!r}?" if close else f"no such key. Use {', '.join(known)}"
         )
+    elif error["type"] in ("float_parsing", "int_parsing"):
+        number = "whole number" if error["type"] == "int_parsing" else "number"
+        message = f"{error['input'][:40]!r} is no {number}. Write it with no commas and no unit"
     elif error["type"] == "missing":
         message = "it is missing. Add it"
     elif error["type"] == "model_type":
@@ -103,12 +179,14 @@ class Document:
     lines: dict[Place, int]
 
     def as_a(self, kind: type[Kind], **defaults: Any) -> Kind:
-        return self.merged(kind, {(): defaults | self.given})
+        return self.merged(kind, {(): defaults | _filled(kind, self.given)})
 
     def merged(self, kind: type[Kind], parts: Mapping[Place, Mapping[str, Any]]) -> Kind:
         """Settings from several places in the file, of which the later win."""
         try:
-            return kind.model_validate({key: x for part in parts.values() for key, x in part.items()})
+            return kind.model_validate(
+                {key: x for part in parts.values() for key, x in _filled(kind, part).items()}
+            )
         except ValidationError as errors:
             own, message = _mistake(kind, errors)
         place = (
@@ -137,13 +215,13 @@ def read(path: Path, latest: int, way_out: str) -> Document:
             ) from None
     if not isinstance(given, dict):
         raise UserError(f"{path} holds no keys. {way_out}")
-    check_format(path, given.pop("format", latest), latest)
+    check_format(path, given.pop("format", None) or latest, latest)
     return Document(path, given, lines)
 
 
 def overridden(settings: Kind, options: Mapping[str, Any], flag: str = "--") -> Kind:
     """With the command's options, where they are given, in place of its own."""
-    given = {_key(key): value for key, value in options.items() if value is not None}
+    given = {normal_key(key): value for key, value in options.items() if value is not None}
     try:
         return settings.model_validate(settings.model_dump() | given)
     except ValidationError as errors:

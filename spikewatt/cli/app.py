@@ -61,7 +61,8 @@ def run(name: str) -> None:
     vars(zipfile).update(zlib=zlib_ng, crc32=zlib_ng.crc32)  # unpacks event frames ten times as fast
     if not debug:
         warnings.simplefilter("ignore")
-        logging.disable(logging.WARNING)
+        on_cluster = any(word.startswith("--cluster") for word in arguments)  # Dask logs what we report
+        logging.disable(logging.CRITICAL if on_cluster else logging.WARNING)
         os.environ.setdefault("LOGURU_LEVEL", "ERROR")  # SpikingJelly's notes on GPU libraries
     if hasattr(sys.stdout, "reconfigure"):
         # Into a file or a pipe Windows would write its code page, which has no ≥ and garbles HTML.

@@ -1,11 +1,12 @@
 """What a hardware profile may hold. docs/hardware.md explains each key."""
 
+import math
 from collections.abc import Iterator
-from functools import partial
-from typing import Annotated, Any, ClassVar, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, field_validator, model_validator
+from pydantic import BeforeValidator, PrivateAttr, field_validator, model_validator
 
+from spikewatt import configs
 from spikewatt.configs import Settings as Section
 from spikewatt.configs import lower
 from spikewatt.hwconfigs import units
@@ -23,50 +24,99 @@ class Sourced(Section):
 class Constant(Sourced):
     unit: ClassVar[str]
     divides: ClassVar[bool] = False  # more of it means less energy and time
+    bare_range: ClassVar[tuple[float, float]]  # what a number with no unit can mean
     value: float
     range: tuple[float, float] | None = None
+    _widened: bool = PrivateAttr(False)
 
     @model_validator(mode="before")
     @classmethod
     def _bare(cls, given: Any) -> Any:
         return given if isinstance(given, dict) else {"value": given}
 
-    @field_validator("value", "range", mode="before")
     @classmethod
-    def _quantities(cls, given: Any) -> Any:
-        values = [units.parse(text, cls.unit) for text in (given if isinstance(given, list) else [given])]
-        if cls.divides and 0 in values:
+    def _quantity(cls, text: Any) -> float:
+        value = units.parse(text, cls.unit, cls.bare_range)
+        if cls.divides and not value:
             raise ValueError("0 is no rate. Give a number above 0")
-        return values if isinstance(given, list) else values[0]
+        return value
+
+    @field_validator("value", mode="before")
+    @classmethod
+    def _value(cls, text: Any) -> float:
+        return cls._quantity(text)
+
+    @field_validator("range", mode="before")
+    @classmethod
+    def _ends(cls, texts: Any) -> list[float]:
+        configs.refuse_decimal_commas(texts)
+        if not isinstance(texts, list | tuple) or len(texts) != 2:
+            raise ValueError("it should be two ends. Write it as [LOW, HIGH], each with its unit")
+        first, second = map(cls._quantity, texts)
+        if first > second and units.is_bare(texts[0]) and not units.is_bare(texts[1]):
+            raise ValueError(f"{texts[0]} has no unit, and lies above {texts[1]}. Give each end its unit")
+        return sorted((first, second))
+
+    @model_validator(mode="after")
+    def _around_its_value(self) -> Self:
+        """A value that a user has edited past its range stands."""
+        if not self.range or self.range[0] <= self.value <= self.range[1]:
+            return self
+        ends = self.value, *self.range
+        wider = self.model_copy(update={"range": (min(ends), max(ends))})
+        wider._widened = True
+        return wider
 
     def at(self, bound: int) -> float:
         """The value for the low (-1), central (0) or high (1) estimate."""
-        ends = (self.value, *(self.range or ()))
-        return (self.value, max(ends), min(ends))[-bound if self.divides else bound]
+        low, high = self.range or (self.value, self.value)
+        return (self.value, high, low)[-bound if self.divides else bound]
 
 
 class Joules(Constant):
-    unit = "J"
+    """Of one operation."""
+
+    unit, bare_range = "J", (0, 1e-6)
 
 
 class Seconds(Constant):
-    unit = "s"
+    """Of one operation."""
+
+    unit, bare_range = "s", (0, 1e-3)
+
+
+class StepSeconds(Constant):
+    unit, bare_range = "s", (0, 0.1)
 
 
 class Watts(Constant):
-    unit = "W"
+    """Of a board, up to a GPU."""
+
+    unit, bare_range = "W", (0, 1e4)
+
+
+class ChipWatts(Constant):
+    """Of one neuromorphic chip at rest."""
+
+    unit, bare_range = "W", (0, 10)
+
+
+class UnitWatts(Constant):
+    """Of one neuron's circuit."""
+
+    unit, bare_range = "W", (0, 1e-2)
 
 
 class Hertz(Constant):
-    unit = "Hz"
+    unit, bare_range = "Hz", (1e4, math.inf)
 
 
 class MacRate(Constant):
-    unit, divides = "MAC/s", True
+    unit, divides, bare_range = "MAC/s", True, (1e5, math.inf)
 
 
 class Bandwidth(Constant):
-    unit, divides = "B/s", True
+    unit, divides, bare_range = "B/s", True, (1e5, math.inf)
 
 
 def _whole(number: float) -> int:
@@ -75,8 +125,20 @@ def _whole(number: float) -> int:
     return int(number)
 
 
-Count = Annotated[int, BeforeValidator(lambda text: _whole(units.parse(text, "")))]
-Bytes = Annotated[float, BeforeValidator(partial(units.parse, unit="B")), AfterValidator(_whole)]
+def _count(text: Any) -> int:
+    return _whole(units.parse(configs.refuse_thousands_point(text), ""))
+
+
+def _bytes(text: Any) -> int:
+    return _whole(units.parse(text, "B", (1024, math.inf)))
+
+
+def _lower_each(words: Any) -> Any:
+    return [*map(lower, words)] if isinstance(words, list) else words
+
+
+Count = Annotated[int, BeforeValidator(_count)]
+Bytes = Annotated[float, BeforeValidator(_bytes)]
 NeuronKind = Literal[
     "if", "lif", "cuba-lif", "li", "loihi-lif", "loihi-cuba", "threshold", "conductance", "tde"
 ]
@@ -87,7 +149,16 @@ class Base(Section):
     name: str
     title: str = ""
     note: str = ""
-    sources: dict[str, str] = {}
+    sources: configs.Named[str] = {}
+
+    @model_validator(mode="after")
+    def _noting_wider_ranges(self) -> Self:
+        notes = [
+            f"The range of {name} is widened to hold its value of {units.show(x.value, x.unit)}."
+            for name, x in self.constants()
+            if x._widened
+        ]
+        return self.model_copy(update={"note": " ".join([self.note, *notes]).strip()}) if notes else self
 
     def constants(self) -> Iterator[tuple[str, Constant]]:
         for key, section in self:
@@ -95,7 +166,7 @@ class Base(Section):
                 yield from ((f"{key}.{name}", x) for name, x in section if isinstance(x, Constant))
 
     def source_of(self, item: Sourced) -> str:
-        return self.sources.get(item.source.lower().replace("-", "_"), item.source)
+        return self.sources.get(configs.normal_key(item.source), item.source)
 
 
 class ArithmeticEnergy(Section):
@@ -122,8 +193,10 @@ class Lemaire(Base):
 
 
 class Kinds(Sourced):
-    neuron_kinds: list[NeuronKind] | None = None  # None: programmable
-    layer_kinds: list[LayerKind] = list(get_args(LayerKind))
+    neuron_kinds: Annotated[list[NeuronKind] | None, BeforeValidator(_lower_each)] = (
+        None  # None: programmable
+    )
+    layer_kinds: Annotated[list[LayerKind], BeforeValidator(_lower_each)] = list(get_args(LayerKind))
     weight_bits: Count | None = None
 
 
@@ -141,13 +214,13 @@ class CoreTime(Section):
     synop: Seconds | None = None
     neuron_update: Seconds | None = None
     spike: Seconds | None = None
-    barrier: Seconds | None = None
-    tick: Seconds | None = None
+    barrier: StepSeconds | None = None
+    tick: StepSeconds | None = None
     clock: Hertz | None = None
 
 
 class ChipPower(Section):
-    static: Watts | None = None
+    static: ChipWatts | None = None
 
 
 class CoreLimits(Kinds):
@@ -223,12 +296,12 @@ class Dense(Base):
 
 
 class UnitPower(Section):
-    unit: Watts
+    unit: UnitWatts
 
 
 class Units(Base):
     model: Literal["units"]
-    kind: str
+    kind: Annotated[str, BeforeValidator(lower)]
     power: UnitPower
 
 

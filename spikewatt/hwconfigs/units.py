@@ -28,8 +28,13 @@ _EXAMPLES = {"J": "23.6 pJ", "s": "3.5 ns", "W": "232 mW", "B": "128 KiB", "": "
 _QUANTITY = re.compile(r"([-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*(.*)")
 
 
-def parse(text: object, unit: str) -> float:
-    """A number with no unit is in `unit` itself."""
+def is_bare(text: object) -> bool:
+    """Whether a quantity is written with no unit."""
+    return str(text).strip()[-1:] in set("0123456789.")
+
+
+def parse(text: object, unit: str, bare_range: tuple[float, float] = (0, math.inf)) -> float:
+    """A number with no unit is in `unit` itself. Outside `bare_range`, its prefix must have been left out."""
     found = _QUANTITY.fullmatch(str(text).strip().replace("−", "-"))
     example = _EXAMPLES.get(unit, f"1 G{unit}")
     if not found or re.match(r"[,\d]", found[2]):
@@ -44,6 +49,8 @@ def parse(text: object, unit: str) -> float:
     value = float(Decimal(found[1].replace("_", "")) * Decimal(prefixes[prefix if written else ""]))
     if not 0 <= value < 1e30:
         raise ValueError(f"{text} is {'negative' if value < 0 else 'too large'}. Write it like {example}")
+    if value and not written and not bare_range[0] <= value < bare_range[1]:
+        raise ValueError(f"{text} has no unit, and {value:g} {unit} cannot be meant. Write it like {example}")
     return value
 
 

@@ -18,6 +18,7 @@ CONFIG, SELECTED, FINAL = "config.json", "weights.pth", "weights_final.pth"
 _WEIGHTS, _UNUSED = (ping.INPUT, ping.OUTPUT, ping.E_TO_I, ping.I_TO_E), ("W_ee.1", "W_ii.1")
 _ALIASES = {"dt_ms": "dt", "tau_gaba": "tau_gaba_ms", "tau_ampa": "tau_ampa_ms", "input_rate": "input_rates"}
 _LACKING = ("signed_readout", "readout_bias", "train_leak", "adaptive_threshold", "state_clamp")
+_USED = {*ping.Dynamics.model_fields, *_ALIASES, *_LACKING}
 
 
 def holds_one(weights: Mapping[str, Any]) -> bool:
@@ -25,16 +26,22 @@ def holds_one(weights: Mapping[str, Any]) -> bool:
 
 
 def config(path: Path) -> dict[str, Any]:
+    """The file's entries, with each key in one spelling. A published one has many that we do not use."""
+
+    def entries(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        settings: dict[str, Any] = {}
+        for key, value in pairs:
+            name = configs.normal_key(key)
+            if value not in (None, []) and settings.setdefault(name, value) != value and name in _USED:
+                raise UserError(f"{path} gives {name!r} twice, with different values. Keep one.")
+        return settings
+
     require(path, "The weights do not say their time step: put the model's config.json beside them.")
     limits.check(f"Bytes in {path}", path.stat().st_size, limits.TEXT_BYTES)
-    with blame(f"{path} is not a JSON object", "Copy it again."):
-        found = {
-            key.lower(): value
-            for key, value in json.loads(path.read_bytes()).items()
-            if value not in (None, [])
-        }
-    check_format(path, found.get("spikewatt_format", FORMAT), FORMAT)
-    return {_ALIASES[key]: x for key, x in found.items() if key in _ALIASES} | found
+    with blame(f"{path} is not a JSON object", "Correct it, or restore the model's own."):
+        settings = json.loads(path.read_bytes(), object_pairs_hook=entries)
+        check_format(path, settings.get("spikewatt_format", FORMAT), FORMAT)
+    return {_ALIASES[key]: x for key, x in settings.items() if key in _ALIASES} | settings
 
 
 def dynamics(path: Path, found: dict[str, Any]) -> ping.Dynamics:

@@ -65,7 +65,7 @@ class _Condition(configs.Settings):
 class _File(configs.Settings):
     seeds: configs.Several[Annotated[NonNegativeInt, Field(lt=2**32)]]
     settings: dict[str, Any] = {}
-    presets: dict[str, dict[str, Any]] = {}
+    presets: configs.Named[dict[str, Any]] = {}
     families: list[_Family]
 
 

@@ -31,7 +31,7 @@ class Dynamics(configs.Settings):
     tau_gaba_ms: PositiveFloat = 6.0
     refractory_e_ms: PositiveFloat = 1.2
     refractory_i_ms: PositiveFloat = 0.6
-    input_rates: Annotated[configs.Several[PositiveFloat], Field(min_length=1)] = [
+    input_rates: Annotated[configs.Reals[PositiveFloat], Field(min_length=1)] = [
         25.0
     ]  # Hz, one for each image
     readout_mode: Annotated[Literal["mem-mean", "spike-count"], BeforeValidator(configs.lower)] = "mem-mean"

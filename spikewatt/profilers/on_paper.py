@@ -1,14 +1,36 @@
 """A report with no data: what the structure says, and the accounting of densities that the user gives."""
 
+import math
+import numbers
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-from spikewatt.counts import Counts
+from spikewatt.counts import Counts, Layer
 from spikewatt.errors import UserError
 from spikewatt.hwconfigs import schema
 from spikewatt.profilers import accounting, report
 from spikewatt.profilers.pricing import Bill, ChipOptions
 
 Densities = Sequence[float] | Mapping[str, float]
+
+
+def _densest(layer: Layer, counts: Counts) -> float:
+    """The most spikes that can reach one input in a step. Only binary neurons set a bound."""
+    senders = [counts.layers.get(name) for name in layer.after]
+    if not senders or not all(x and x.traits and "multi-spike" not in x.traits for x in senders):
+        return math.inf
+    windows = (math.prod(stage.window) for stage in layer.through if stage.kind == "sum-pool")
+    return len(senders) * math.prod(windows)
+
+
+def _check(density: Any, layer: Layer, counts: Counts) -> None:
+    if not isinstance(density, numbers.Real) or not 0 <= float(density) < 1e6:
+        raise UserError(f"--density holds {density!r}. Give mean spikes for each input and step, from 0 up.")
+    if float(density) > (most := _densest(layer, counts)):
+        raise UserError(
+            f"--density gives layer {layer.row!r} {density} spikes for each input and step, and it can get "
+            f"at most {most}. If that is per cent, write {density}%, and likewise for the other layers."
+        )
 
 
 def _by_name(counts: Counts, densities: Densities | None) -> Mapping[str, float]:
@@ -21,8 +43,9 @@ def _by_name(counts: Counts, densities: Densities | None) -> Mapping[str, float]
             "Give --density one value for each, in that order or as NAME=VALUE."
         )
     given = densities if isinstance(densities, Mapping) else dict(zip(names, densities, strict=True))
-    if wrong := [x for x in given.values() if not 0 <= x < 1e6]:
-        raise UserError(f"--density holds {wrong[0]}. Give mean spikes for each input and step, from 0 up.")
+    for layer in counts.layers.values():
+        if layer.reads == "spikes":
+            _check(given[layer.row], layer, counts)
     return given
 
 
@@ -59,4 +82,9 @@ def build(
 ) -> report.Entry:
     if densities is not None and not steps:
         raise UserError("--density needs the number of steps in a sample. Add --steps.")
+    layers = [layer for counts in runs for layer in counts.layers.values()]
+    if densities is not None and layers and not any(layer.reads == "spikes" for layer in layers):
+        raise UserError(
+            "No layer reads spikes, so --density has no use. Leave it out, or add --input spikes."
+        )
     return report.document([_model(counts, steps, densities, profiles, options) for counts in runs])
