@@ -211,7 +211,8 @@ def read(path: Path, latest: int, way_out: str) -> Document:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             raise UserError(
-                f"{path}, line {line}: {error.problem}. Indent with spaces; put # before a title."
+                f"{path}, line {line}: {error.problem}. Indent with plain spaces, put one after each colon, "
+                "and put # before a title."
             ) from None
     if not isinstance(given, dict):
         raise UserError(f"{path} holds no keys. {way_out}")

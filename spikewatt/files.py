@@ -58,7 +58,7 @@ def write_new(path: Path, content: bytes) -> None:
 
 def check_format(path: Path, found: object, latest: int) -> None:
     """Every format up to the latest stays readable."""
-    if str(found) not in map(str, range(1, latest + 1)):
+    if str(found).removesuffix(".0") not in map(str, range(1, latest + 1)):
         raise UserError(
             f"{path} has format {str(found)[:20]}, and this spikewatt reads {latest}. Upgrade spikewatt."
         )

@@ -32,8 +32,11 @@ def config(path: Path) -> dict[str, Any]:
         settings: dict[str, Any] = {}
         for key, value in pairs:
             name = configs.normal_key(key)
-            if value not in (None, []) and settings.setdefault(name, value) != value and name in _USED:
+            if value in (None, []):
+                continue
+            if name in _USED and name in settings and settings[name] != value:
                 raise UserError(f"{path} gives {name!r} twice, with different values. Keep one.")
+            settings[name] = configs.lower(value) if name == "dataset" else value
         return settings
 
     require(path, "The weights do not say their time step: put the model's config.json beside them.")
