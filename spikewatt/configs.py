@@ -128,7 +128,8 @@ def _plain(root: yaml.Node | None, path: Path, lines: dict[Place, int]) -> Any:
                 raise UserError(f"{path}, line {line}: {name!r} is given twice. Keep one.")
             lines[(*place, name)] = line
             blank = item.tag.endswith(":null")
-            if blank and node.flow_style and not name[:1].isalpha():
+            no_colon = item.end_mark.index == key.end_mark.index
+            if blank and node.flow_style and (no_colon or name[:1].isdigit()):
                 raise UserError(
                     f"{path}, line {line}: {str(key.value)[:40]!r} is no key: a comma ends an entry in "
                     "{ }. Write numbers with a point and no commas, and put text with commas in quotes."

@@ -14,14 +14,14 @@ import pytest
 import torch
 
 import spikewatt
+from spikewatt.engine.kernels.compiling import COMPILING
 from tests.helpers import TINY_BANK, bars, run_listing_imports
 
 DASK = Path(sys.executable).with_name("dask")
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cluster")
+@contextlib.contextmanager
+def started(folder, worker_count):
     with contextlib.ExitStack() as stack:
 
         def start(*arguments):
@@ -39,11 +39,17 @@ def cluster(tmp_path_factory):
             stack.callback(process.kill)
             return process
 
-        start("scheduler", "--port", "0")
-        workers = [start("worker", "--no-nanny", "--nthreads", "1") for _ in range(2)]
+        scheduler = start("scheduler", "--port", "0")
+        workers = [start("worker", "--no-nanny", "--nthreads", "1") for _ in range(worker_count)]
         with distributed.Client(scheduler_file=folder / "s.json", set_as_default=False) as client:
-            client.wait_for_workers(2, 60)
-            yield client.scheduler.address, workers, client
+            client.wait_for_workers(worker_count, 60)
+            yield client.scheduler.address, workers, client, scheduler
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with started(tmp_path_factory.mktemp("cluster"), 2) as running:
+        yield running
 
 
 def test_a_model_on_the_torch_executor_needs_no_file_on_the_workers(cli, cluster, tmp_path):
@@ -94,7 +100,7 @@ def test_a_study_and_a_bank_equal_local_ones(cli, cluster, tmp_path):
 
 
 def test_the_counts_are_exact_when_a_worker_is_killed_midway(cluster):
-    address, workers, client = cluster
+    address, workers, client, _ = cluster
     finished = []
 
     @contextlib.contextmanager
@@ -121,6 +127,32 @@ def test_a_cluster_with_no_workers(cli, cluster):
     while cluster[2].nthreads():
         time.sleep(0.1)
     assert "has no workers" in cli.refuses("profile", "example-snn", "--cluster", cluster[0])
+
+
+KILLING = """
+import os, signal, distributed
+real = distributed.Client.{method}
+
+def after_a_kill(*arguments, **options):
+    os.kill({scheduler}, signal.SIGKILL)
+    return real(*arguments, **options)
+
+distributed.Client.{method} = after_a_kill
+from spikewatt.cli import main
+main()
+"""
+
+
+@pytest.mark.parametrize("method", ["run", "submit"])
+def test_a_lost_scheduler_gets_one_line(tmp_path, method):
+    """It is lost while the workers are checked, or as the work begins."""
+    with started(tmp_path, 1) as (address, _, client, scheduler):
+        client.close()
+        code = KILLING.format(method=method, scheduler=scheduler.pid)
+        command = [sys.executable, "-c", code, "profile", "example-snn", "--cluster", address]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    line = f"error: The cluster at {address} was lost. Check its scheduler, and run again.\n"
+    assert (done.returncode, done.stdout, done.stderr.replace(f"{COMPILING}\n", "")) == (1, "", line)
 
 
 def test_an_unreachable_cluster_gets_one_line(cli, monkeypatch):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from spikewatt.counts import Kernel, Layer
 from spikewatt.hwconfigs.schema import LayerCoreLimits
-from spikewatt.profilers.populations import Population, check_kinds, populations
+from spikewatt.profilers.populations import Population, check_kinds, populations, readers_of
 from spikewatt.profilers.tariff import Fit
 
 
@@ -14,19 +14,16 @@ def _up(number: int) -> int:
 
 
 def _entries(
-    fit: Fit, limits: LayerCoreLimits, group: Population, layers: Sequence[Layer]
+    fit: Fit, limits: LayerCoreLimits, group: Population, senders: Sequence[Layer], readers: Sequence[Layer]
 ) -> tuple[int, int]:
-    """The kernel and neuron memory that a population takes."""
+    """The kernel and neuron memory that a population takes. `senders` feed its weights."""
     feed, name = group.feeds[0], group.feeds[0].row
     kernel, (channels, *extent) = feed.kernel, feed.shape
     if kernel is None:  # a linear layer is a kernel over the whole of its input
-        source = next(
-            (x.shape[0] for x in layers if x.name in feed.after and feed.inputs % x.shape[0] == 0), None
-        )
+        source = next((x.shape[0] for x in senders if feed.inputs % x.shape[0] == 0), None)
         depth = source or min(feed.inputs, limits.channels)
         side = math.isqrt(-(-feed.inputs // depth) - 1) + 1
         kernel = Kernel(depth, (side, side), (side, side), (1,), (0,), (1,))
-    readers = [x for x in layers if group.layer.name in x.after]
     pools = [stage for x in readers for stage in x.through if len(stage.window) == len(extent)]
     sizes = {
         "an input side": (max(kernel.extent), limits.input_extent),
@@ -57,7 +54,10 @@ def fit(limits: LayerCoreLimits, layers: Sequence[Layer], fractional: set[str]) 
             found.refuse(group.layer.row, "is not one layer of weights into one of neurons, as each core is")
     if not found.fits:
         return found
-    needs = [_entries(found, limits, group, layers) for group in groups]
+    places, readers, needs = {x.name: at for at, x in enumerate(layers)}, readers_of(layers), []
+    for group in groups:
+        senders = [layers[at] for at in sorted(places[x] for x in group.feeds[0].after if x in places)]
+        needs.append(_entries(found, limits, group, senders, readers[group.layer.name]))
     cores = [kind for kind in limits.cores for _ in range(min(kind.count, len(groups)))]
     holder: dict[int, int] = {}
 

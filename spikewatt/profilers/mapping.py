@@ -4,6 +4,7 @@ A core takes a block of channels, rows and columns. Its axons are the inputs tha
 spike is sent once to each core that reads it.
 """
 
+import heapq
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -153,12 +154,14 @@ def place(
     if wanted and wanted < cores:
         fit.conditions.append(f"on no fewer than {cores:,} cores")
     most = min(wanted or 0, math.inf if limits.tiles else limits.cores)
-    while any(loads):
-        busiest = max(range(len(groups)), key=lambda at: loads[at] * ways[at][chosen[at]].share)
+    busiest_first = sorted((-own * ways[at][0].share, at) for at, own in enumerate(loads) if own)  # a heap
+    while busiest_first:
+        busiest = busiest_first[0][1]
         now, *finer = ways[busiest][chosen[busiest] : chosen[busiest] + 2]
         if not finer or cores + finer[0].cores - now.cores > most:
             break
         cores, chosen[busiest] = cores + finer[0].cores - now.cores, chosen[busiest] + 1
+        heapq.heapreplace(busiest_first, (-loads[busiest] * finer[0].share, busiest))
     fit.cores, fit.chips = cores, -(-cores // limits.cores)
     if fit.chips > 1 and not limits.tiles:
         largest = max(zip(groups, ways, strict=True), key=lambda pair: pair[1][0].cores)[0]

@@ -1,6 +1,7 @@
 """A network as a neuromorphic chip holds it: populations of neurons, each with the synapses that feed it."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -25,6 +26,15 @@ class Population:
 
 def arriving(layer: Layer, graded: bool) -> Amount:
     return [((layer.name, "events" if graded else "units"), 1)]
+
+
+def readers_of(layers: Sequence[Layer]) -> dict[str, list[Layer]]:
+    """The layers that each one feeds, in their order."""
+    readers = defaultdict(list)
+    for layer in layers:
+        for name in layer.after:
+            readers[name].append(layer)
+    return readers
 
 
 def _pools(layer: Layer, rows: dict[str, Layer]) -> list[Population]:
@@ -57,9 +67,10 @@ def populations(layers: Sequence[Layer]) -> list[Population]:
                 found[-1].feeds = [
                     feed for feed in feeds if homes.setdefault(feed.name, found[-1]) is found[-1]
                 ]
+    readers = readers_of(layers)
     for layer in layers:
         if layer.reads and layer.name not in homes:  # a readout or a ReLU layer needs neurons of its own
-            reader = next((x for x in layers if x.reads and layer.name in x.after), None)
+            reader = next((x for x in readers[layer.name] if x.reads), None)
             sent = times(arriving(reader, True), layer.outputs / reader.inputs) if reader else []
             found.append(Population(layer, layer.outputs, layer.shape, sent, [layer]))
     return found

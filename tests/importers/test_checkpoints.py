@@ -2,6 +2,7 @@ import argparse
 import json
 import os
 import zipfile
+from pathlib import PurePosixPath
 
 import numpy as np
 import pytest
@@ -95,6 +96,19 @@ def test_tensors_saved_on_a_gpu_load(cli, home, net, monkeypatch):
     with pytest.raises(RuntimeError, match="CUDA"):
         torch.load("model.pt") if not torch.cuda.is_available() else pytest.skip("this machine has a GPU")
     assert counted(cli, "model.pt", "--arch", "mine.py:Mine") == graded(spikewatt.profile(net, X))
+
+
+@pytest.mark.parametrize("trust", [[], ["--trust"]])
+@pytest.mark.parametrize(
+    "name", ["pathlib\nWindowsPath", "pathlib._local\nPosixPath", "pathlib._local\nPureWindowsPath"]
+)
+def test_a_path_from_windows_or_python_3_13(cli, home, net, name, trust):
+    content = {"net": net.state_dict(), "args": argparse.Namespace(out=PurePosixPath("runs/a"))}
+    torch.save(content, "model.pt", _use_new_zipfile_serialization=False)
+    ours, saved = f"{PurePosixPath.__module__}\nPurePosixPath".encode(), (home / "model.pt").read_bytes()
+    assert ours in saved
+    (home / "model.pt").write_bytes(saved.replace(ours, name.encode()))
+    assert counted(cli, "model.pt", "--arch", "mine.py:Mine", *trust) == graded(spikewatt.profile(net, X))
 
 
 def test_keys_do_not_describe_neurons(cli, home, net):

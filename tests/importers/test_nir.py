@@ -4,10 +4,13 @@ import h5py
 import nir
 import numpy as np
 import pytest
+import torch
+from spikingjelly.activation_based import functional, neuron, nir_exchange
+from torch import nn
 
 import spikewatt
 from spikewatt import UserError
-from tests.helpers import rows, spikes
+from tests.helpers import on_grid, rows, spikes, total
 
 RNG = np.random.default_rng(0)
 W, R = (np.round(RNG.normal(0.3, 1, shape) * 8) / 8 for shape in ((6, 4), (6, 6)))
@@ -97,6 +100,26 @@ def test_an_older_file_without_reset_values(tmp_path):
         del file["node/nodes/if/v_reset"]
     counts = spikewatt.profile(path, np.ones((1, 6, 1))).counts[0]
     assert counts.per_step("if", "spikes", 0).tolist() == [0, 0, 6, 0, 0, 6]
+
+
+def test_spikingjellys_if_neurons_need_their_step(tmp_path):
+    net = on_grid(nn.Sequential(nn.Linear(4, 16), neuron.IFNode(v_threshold=0.99)))
+    nir_exchange.export_to_nir(net, torch.zeros(1, 4), save_path=tmp_path / "if.nir")
+    with pytest.raises(UserError, match=r"r = 10000.*--dt SECONDS: 0\.0001"):
+        spikewatt.profile(tmp_path / "if.nir", X)
+    functional.reset_net(net)
+    expected = sum(int(net(step).sum()) for step in torch.from_numpy(X).transpose(0, 1))
+    assert 0 < total(spikewatt.profile(tmp_path / "if.nir", X, dt=1e-4), "spikes") == expected < 2 * 30 * 16
+
+
+def test_a_step_does_not_silence_if_neurons_whose_r_is_1(tmp_path):
+    nodes = {"fc": nir.Linear(np.full((6, 4), 1 / DT)), "if": nir.IF(ONES, 1.5 * ONES)}
+    with pytest.raises(UserError, match=r"r = 1, so --dt would scale.*leave out --dt"):
+        spikewatt.profile(saved(tmp_path, nodes, chain(*nodes)), X, dt=DT)
+    recorded = spikewatt.profile(saved(tmp_path, nodes, chain(*nodes), dt=DT), np.eye(4)[None])
+    assert recorded.counts[0].per_step("if", "spikes", 0).tolist() == [0, 6, 0, 6]
+    with pytest.raises(UserError, match="one time step above 0"):
+        spikewatt.profile(saved(tmp_path, nodes, chain(*nodes), dt=-DT), X)
 
 
 def test_refusals(tmp_path):

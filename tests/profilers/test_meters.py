@@ -1,6 +1,7 @@
 """The meters, against fakes that follow the kernel's powercap documentation and NVIDIA's NVML reference."""
 
 import json
+import threading
 import time
 
 import pynvml
@@ -42,7 +43,10 @@ def test_rapl_adds_packages_alone_and_survives_a_wrap(powercap):
 
 @pytest.mark.parametrize("counts", [True, False])
 def test_nvml(monkeypatch, counts):
+    readings = []
+
     def energy(_):
+        readings.append(None)
         if not counts:
             raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
         return int(time.perf_counter() * 250_000)  # mJ
@@ -57,8 +61,23 @@ def test_nvml(monkeypatch, counts):
     ).items():
         monkeypatch.setattr(pynvml, f"nvml{name}", fake)
     meter = meters.nvml("GPU-1")
+    readings.clear()
     joules, seconds = meters.window(meter, lambda: time.sleep(0.3))
+    assert len(readings) == (2 if counts else 0)
     assert meter.device == "NVIDIA A10G" and joules / seconds == pytest.approx(250, rel=0.1)
+
+
+def test_a_reading_that_fails_midway_gives_no_number():
+    failed = threading.Event()
+
+    def joules():
+        if threading.current_thread() is not threading.main_thread():
+            failed.set()
+            raise OSError("gone")
+        return 1.0
+
+    with pytest.raises(OSError, match="gone"):
+        meters.window(meters.Meter("RAPL", "a fake", joules), failed.wait)
 
 
 def test_without_a_meter_there_is_no_number(cli, powercap):
