@@ -102,10 +102,12 @@ def _lost(address: str) -> UserError:
 
 
 def _threads(client: Any, address: str) -> int:
-    """How many the cluster's workers have together."""
+    """How many the cluster's workers have together. Raises if the scheduler is lost."""
+    from asyncio import CancelledError
+
     try:
         return sum(client.nthreads(callback_timeout=ANSWER_S).values())
-    except OSError as error:  # a timeout is one
+    except (Exception, CancelledError) as error:
         raise _lost(address) from error
 
 
@@ -158,7 +160,8 @@ def _check_workers(client: Any, address: str) -> None:
         client.wait_for_workers(1, CONNECT_S)
     except TimeoutError:
         raise UserError(f"{address} has no workers. Start one with: dask worker {address}") from None
-    for worker, theirs in client.run(version, "spikewatt", on_error="return").items():
+    versions = client.run(version, "spikewatt", on_error="return", callback_timeout=ANSWER_S)
+    for worker, theirs in versions.items():
         if theirs != version("spikewatt"):
             raise UserError(f"The worker {worker} lacks spikewatt {version('spikewatt')}. Install it there.")
 
@@ -185,10 +188,9 @@ def workers(threads: int | None = None, address: str | None = None) -> Iterator[
     try:
         _check_workers(client, address)
         yield _Dask(client, address)
-    except (Exception, CancelledError) as error:
-        if client.status == "running":
-            raise
-        raise _lost(address) from error  # Dask raises one of many errors, by what it was doing
+    except (Exception, CancelledError):
+        _threads(client, address)  # a lost scheduler shows as any of many errors, so ask it
+        raise
     finally:
         with suppress(OSError):  # a lost scheduler takes no leave
             client.close()
