@@ -66,9 +66,12 @@ def dynamics(tmp_path, text, encoding="utf-8"):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_config_as_it_is_saved(tmp_path, encoding):
-    text = json.dumps({"spikewatt_format": 1.0, "DT": "0.2", "tau-gaba-ms": 9, "Tau AMPA ms": 3, "other": 1})
+    text = json.dumps(
+        {"spikewatt_format": 1.0, "DT": "0.2", "tau-gaba-ms": 9, "Tau AMPA ms": 3, "seed": 42.0}
+    )
     read = dynamics(tmp_path, text, encoding)
     assert (read.dt, read.tau_gaba_ms, read.tau_ampa_ms) == (0.2, 9, 3)
+    assert repr(ping_files.config(tmp_path / "config.json")["seed"]) == "42"
 
 
 @pytest.mark.parametrize(

@@ -137,6 +137,7 @@ def _lower_each(words: Any) -> Any:
     return [*map(lower, words)] if isinstance(words, list) else words
 
 
+_IN_ANY_CASE = BeforeValidator(_lower_each)
 Count = Annotated[int, BeforeValidator(_count)]
 Bytes = Annotated[float, BeforeValidator(_bytes)]
 NeuronKind = Literal[
@@ -193,10 +194,8 @@ class Lemaire(Base):
 
 
 class Kinds(Sourced):
-    neuron_kinds: Annotated[list[NeuronKind] | None, BeforeValidator(_lower_each)] = (
-        None  # None: programmable
-    )
-    layer_kinds: Annotated[list[LayerKind], BeforeValidator(_lower_each)] = list(get_args(LayerKind))
+    neuron_kinds: Annotated[list[NeuronKind] | None, _IN_ANY_CASE] = None  # None: programmable
+    layer_kinds: Annotated[list[LayerKind], _IN_ANY_CASE] = list(get_args(LayerKind))
     weight_bits: Count | None = None
 
 

@@ -25,6 +25,12 @@ def holds_one(weights: Mapping[str, Any]) -> bool:
     return ping.INPUT in weights
 
 
+def _number(text: str) -> float:
+    """Some writers give every number a point, a seed too."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
+
+
 def config(path: Path) -> dict[str, Any]:
     """The file's entries, with each key in one spelling. A published one has many that we do not use."""
 
@@ -42,7 +48,7 @@ def config(path: Path) -> dict[str, Any]:
     require(path, "The weights do not say their time step: put the model's config.json beside them.")
     limits.check(f"Bytes in {path}", path.stat().st_size, limits.TEXT_BYTES)
     with blame(f"{path} is not a JSON object", "Correct it, or restore the model's own."):
-        settings = json.loads(path.read_bytes(), object_pairs_hook=entries)
+        settings = json.loads(path.read_bytes(), object_pairs_hook=entries, parse_float=_number)
         check_format(path, settings.get("spikewatt_format", FORMAT), FORMAT)
     return {_ALIASES[key]: x for key, x in settings.items() if key in _ALIASES} | settings
 
