@@ -38,10 +38,13 @@ class Plan:
     """The operations of a graph, with the buffers that hold its inputs, outputs and counts."""
 
     def __init__(self, source: Graph, columns: Mapping[tuple[str, str], int]) -> None:
-        self.graph, self._arrivals = signals.with_arrivals(source)
+        self.graph, self._arrivals = signals.with_arrivals(source)  # a new graph, and so validated whole
         self.code, self._columns = Assembler(Buffer(np.int64, len(columns) + 1)), columns
         self.inputs: list[Entry] = []
         self.still_columns: list[int] = []  # counted in the first step, and the same in all
+        self._read_spikes = {
+            name for name, node in source.nodes.items() if node.inputs and node.inputs[0] in self._arrivals
+        }
         self._forms: dict[str, Form] = {}
         self._recalls: dict[str, int] = {}
         self._readers, self._all_readers = source.readers(), self.graph.readers()
@@ -85,6 +88,8 @@ class Plan:
                 return self._scaled(reads[0], shape, node.scale, node.shift)
             case n.ReLU():
                 return code.layer(code.sum(reads[0]), node, shape)
+            case n.Softmax():
+                return code.softmax(code.dense(reads[0], grid), node, shape)
             case n.Neuron() | n.LoihiNeuron():
                 column = self._columns.get((node.name, "spikes"), -1)
                 return code.layer(code.sum(code.held_over(reads[0])), node, shape, column, moving=True)
@@ -140,8 +145,10 @@ class Plan:
         return self.code.events(self._form(self._arrivals.get(node.inputs[0], node.inputs[0])), grid)
 
     def _count(self, row: str, events: Events, fans: dict[str, Any]) -> None:
-        first = self._columns[row, SYNAPSE_FIELDS[0]]
-        self.code.emit(COUNT(**events.fields, ones=events.ones, **self.code.column(first), **fans), [events])
+        if (first := self._columns.get((row, SYNAPSE_FIELDS[0]))) is None:  # it is never billed
+            return
+        values = {"ones": events.ones, "spikes": row in self._read_spikes}
+        self.code.emit(COUNT(**events.fields, **values, **self.code.column(first), **fans), [events])
         self.still_columns += range(first, first + len(SYNAPSE_FIELDS) * self.code.is_still(events))
 
     def _scaled(self, read: Form, shape: n.Shape, scale: n.Parameter, shift: n.Parameter) -> Form:

@@ -50,12 +50,13 @@ class Synapses(Node):
     """Weights, whose operations are counted.
 
     `billed` marks a layer that its model runs once: before the time loop, on an input that does not
-    change ("first"), or after it, on a result over time ("last").
+    change ("first"), or after it, on a result over time ("last"). Weights that only repeat a part of
+    another layer's are "never" billed, and have no row.
     """
 
     weight: np.ndarray
     bias: np.ndarray | None = None
-    billed: Literal["always", "first", "last"] = "always"
+    billed: Literal["always", "first", "last", "never"] = "always"
 
     @property
     def fan_in(self) -> int:
@@ -109,6 +110,26 @@ class Window:
         taps = self.taps(length)
         return (taps >= 0) & (taps < length)
 
+    @property
+    def tap_step(self) -> int:
+        """The distance between two taps that the same position meets."""
+        return self.stride // math.gcd(self.stride, self.dilation)
+
+    def taps_met(self, length: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each position, the first tap that ever lies on it, and how many do, `tap_step` apart.
+
+        Tap t of output o lies on the padded position o × stride + t × dilation.
+        """
+        padded = np.arange(length) + self.padding[0]
+        last_start = (self.outputs(length) - 1) * self.stride
+        lowest = np.maximum(-((last_start - padded) // self.dilation), 0)
+        highest = np.minimum(padded // self.dilation, self.size - 1)
+        common = math.gcd(self.stride, self.dilation)
+        in_phase = padded // common * pow(self.dilation // common, -1, self.tap_step)
+        first = lowest + (in_phase - lowest) % self.tap_step
+        met = (padded % common == 0) & (first <= highest)
+        return np.where(met, first, 0), np.where(met, (highest - first) // self.tap_step + 1, 0)
+
 
 def same_padding(size: int, dilation: int) -> tuple[int, int]:
     """The padding that keeps the length at stride 1; the odd one goes after, as in torch."""
@@ -117,6 +138,8 @@ def same_padding(size: int, dilation: int) -> tuple[int, int]:
 
 
 def _slide(windows: tuple[Window, ...], shape: Shape) -> Shape:
+    if len(windows) not in (1, 2):
+        raise ShapeError(f"it is {len(windows)}-D, and only 1-D and 2-D windows can run")
     if len(shape) != len(windows) + 1:
         raise ShapeError(f"it is {len(windows)}-D, but it reads {list(shape)}")
     return tuple(window.outputs(length) for window, length in zip(windows, shape[1:], strict=True))
@@ -131,7 +154,10 @@ class Conv(Synapses):
     groups: int = 1
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        extent, channels = _slide(self.windows, shapes[0]), self.weight.shape[1] * self.groups
+        extent, kernel = _slide(self.windows, shapes[0]), [window.size for window in self.windows]
+        if list(self.weight.shape[2:]) != kernel:
+            raise ShapeError(f"its weights are {list(self.weight.shape)}, but its kernel is {kernel}")
+        channels = self.weight.shape[1] * self.groups
         if shapes[0][0] != channels or len(self.weight) % self.groups:
             raise ShapeError(f"it takes {channels} channels, but it reads {list(shapes[0])}")
         self._check_bias()
@@ -147,6 +173,11 @@ class OneToOne(Synapses):
     @property
     def fan_in(self) -> int:
         return 1
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        if self.bias is not None:
+            raise ShapeError("it takes no bias")
+        return super().output_shape(*shapes)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -199,6 +230,8 @@ class Gather(Node):
     index: np.ndarray
 
     def output_shape(self, *shapes: Shape) -> Shape:
+        if self.index.dtype.kind not in "iu":
+            raise ShapeError("its index holds no whole numbers")
         if self.index.max() >= math.prod(shapes[0]):
             raise ShapeError(f"it picks element {self.index.max()} of {list(shapes[0])}")
         return self.index.shape
@@ -215,6 +248,8 @@ class Concat(Node):
     axis: int = 0
 
     def output_shape(self, *shapes: Shape) -> Shape:
+        if not all(0 <= self.axis < len(shape) for shape in shapes):
+            raise ShapeError(f"its inputs have no axis {self.axis}")
         before, after = shapes[0][: self.axis], shapes[0][self.axis + 1 :]
         if any((shape[: self.axis], shape[self.axis + 1 :]) != (before, after) for shape in shapes):
             raise ShapeError(f"it cannot join {' and '.join(str(list(shape)) for shape in shapes)}")
@@ -244,6 +279,20 @@ class OverTime(Node):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ReLU(Node):
     kind = "relu"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Softmax(Node):
+    """The softmax along one axis, or its logarithm."""
+
+    kind = "softmax"
+    axis: int = 0
+    log: bool = False
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        if not 0 <= self.axis < len(shapes[0]):
+            raise ShapeError(f"its input of {list(shapes[0])} has no axis {self.axis}")
+        return shapes[0]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -81,7 +81,8 @@ class Model:
 
             parameters = (x for _, x in nn.Module.named_parameters(self.network))
             return sum(x.numel() for x in parameters if not nn.parameter.is_lazy(x))
-        synapses = [node for node in self.network.nodes.values() if isinstance(node, n.Synapses)]
+        nodes = self.network.nodes.values()
+        synapses = [node for node in nodes if isinstance(node, n.Synapses) and node.billed != "never"]
         return sum(node.weight.size + (0 if node.bias is None else node.bias.size) for node in synapses)
 
     def require_weights(self) -> None:

@@ -133,15 +133,13 @@ def count(
             run(model, samples, options.seed, pool, progress) if samples else _structure(model, options)
         )
     if on_paper:
-        _require_densities_used(runs)
+        _require_known_shapes(runs)
     return runs
 
 
-def _require_densities_used(runs: Sequence[Counts]) -> None:
+def _require_known_shapes(runs: Sequence[Counts]) -> None:
     for counts in (counts for counts in runs if not counts.layers):
         raise UserError(
             f"--density needs the shape of the input, and {counts.about.name} does not state it. "
             "Give --data in its place."
         )
-    if not any(layer.reads == "spikes" for counts in runs for layer in counts.layers.values()):
-        raise UserError("--density is for layers that read spikes, and no model has any. Leave it out.")

@@ -11,6 +11,7 @@ from spikewatt.engine.kernels.structs import INT, INTS, LONGS, Clock, Struct, sh
 COUNT = Struct(
     **EVENTS,
     ones=INT,  # whether every value is 1
+    spikes=INT,  # whether the values are spikes
     fans=INTS,  # for each kind of position: all weights met, then each channel's non-zero ones
     row_fans=INTS,  # [row] and [column]: offsets into `fans`, which add
     column_fans=INTS,
@@ -23,10 +24,10 @@ _count = COUNT.at
 
 
 @inlined
-def _whole(value: Any) -> Any:
-    """The unit events that a value stands for; none if it is no whole number."""
-    size = abs(value)
-    number = np.int32(min(size, np.float32(2**30)))
+def _whole(value: Any, spikes: Any) -> Any:
+    """The unit events that a value stands for, or 0 for a fraction. Only a spike may be negative."""
+    size = abs(value) if spikes else value
+    number = np.int32(min(max(size, np.float32(0)), np.float32(2**30)))
     return number if np.float32(number) == size else np.int32(0)
 
 
@@ -41,7 +42,7 @@ def _by_event(op: Any, first: int, last: int, table: Any, pruned: bool, ones: bo
     codes, values = op.codes, op.values
     units = fractions = graded = graded_all = unit = unit_all = 0
     for event in range(first, last):
-        (fans, channel), number = _fans(op, codes[event]), 1 if ones else _whole(values[event])
+        (fans, channel), number = _fans(op, codes[event]), 1 if ones else _whole(values[event], op.spikes)
         fan = fans[1 + channel] if pruned else fans[0]
         units, fractions = units + number, fractions + (number == 0)
         graded, unit = graded + fan, unit + number * fan
@@ -61,7 +62,7 @@ def _by_position(op: Any, event: int, last: int, table: Any) -> None:
             middle = (event + end) >> 1
             event, end = (middle, end) if codes[middle] >> shift == place else (event, middle)
         for at in range(first, end):
-            number = _whole(values[at])
+            number = _whole(values[at], op.spikes)
             own, fractions = own + number, fractions + (number == 0)
         fan, event = _fans(op, codes[first])[0][0], end
         units, graded, unit = units + own, graded + (end - first) * fan, unit + own * fan
