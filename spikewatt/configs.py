@@ -44,9 +44,13 @@ class _WrittenList(list[Any]):
 
 
 def refuse_decimal_commas(value: Any) -> Any:
-    """In a list of numbers that may have fractions, 2,5 could be one number or two."""
+    """In a list of numbers that may have fractions, 2,5 could be one number or two.
+
+    It is two in brackets that space none of their commas, as in [10,25], unless the first is 0.
+    """
     written = value if isinstance(value, str) else getattr(value, "written", "")
-    if pair := _DECIMAL_COMMA.search(written):
+    pair = _DECIMAL_COMMA.search(written)
+    if pair and (isinstance(value, str) or ", " in written.removeprefix(", ") or pair[1] == "0"):
         raise ValueError(
             f"{pair[0]} could be one number or two. Write {pair[1]}.{pair[2]}, or put a space after the comma"
         )

@@ -28,7 +28,14 @@ def members(tmp_path, old="", new=""):
 
 @pytest.mark.parametrize(
     ("written", "rates"),
-    [("[2, 5]", [2, 5]), ("2; 5", [2, 5]), ("[5,10,25]", [5, 10, 25]), ("0.5,1", [0.5, 1]), ("2.5", [2.5])],
+    [
+        ("[2, 5]", [2, 5]),
+        ("[10,25]", [10, 25]),
+        ("2; 5", [2, 5]),
+        ("[5,10,25]", [5, 10, 25]),
+        ("0.5,1", [0.5, 1]),
+        ("2.5", [2.5]),
+    ],
 )
 def test_a_list_of_rates(tmp_path, written, rates):
     first, second = members(tmp_path, "[25]", written)
@@ -46,7 +53,7 @@ def test_a_key_with_no_value_is_left_out(tmp_path):
         ("6000", "6,000", "line 10: '000' is no key: a comma"),
         ("6000", "6.000", "line 10.*images: 6.000 could be 6 or 6000"),
         ("100", "100,5", "line 3, settings.t_ms: '100,5' is no number"),
-        ("[25]", "[12,5]", "line 4, settings.input_rates: 12,5 could be one number or two"),
+        ("[25]", "[0,5]", "line 4, settings.input_rates: 0,5 could be one number or two"),
         ("[25]", "12,5", "12,5 could be one number or two"),
         ("[25]", "[1, 2,5, 5]", "2,5 could be one number or two"),
         ("images: 6000", "trainloop: ", "line 10.*no such key. Did you mean 'train_loop'"),

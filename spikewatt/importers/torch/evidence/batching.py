@@ -23,7 +23,7 @@ class Batching:
 
 
 def _values_for_each_sample(found: Found) -> float:
-    layers, neurons = work(found.reading.network)
+    layers, neurons = work(found.longest.network)
     return (sum(size for _, size in layers) + neurons) / len(found.reading.frames)
 
 
@@ -51,7 +51,7 @@ def _with_its_own_batch(
     search: LayoutSearch, samples: Samples, found: Found, pair_runs: bool
 ) -> Found | None:
     """A state that is made for a fixed batch may take one sample, and then do the work of the whole batch."""
-    sizes = batch_axis.broadcast_sizes(found.reading.network.trace)
+    sizes = batch_axis.broadcast_sizes(found.longest.network.trace)
     for size in [size for size in sizes if size == 2 or not pair_runs][:_MOST_SIZES]:
         batched = search.at_batch(samples, size)
         if batched is not None and _values_for_each_sample(batched) < _values_for_each_sample(found):

@@ -76,7 +76,8 @@ class Dataflow:
         self._with_weights = {
             scope for call in trace.calls if self.roles[call] is Role.WEIGHTS for scope in call.path
         }
-        self._live = self._find_live()
+        self._live = self._find_live(self.same_as)
+        self._read = self._find_live({})
 
     def origins(self, value: Value) -> tuple[Value, ...]:
         """The values, in the order of their making, whose elements this one holds."""
@@ -122,8 +123,12 @@ class Dataflow:
         return value.varies and not self._constants.issuperset(x for x in self.origins(value) if x.varies)
 
     def is_live(self, value: Value) -> bool:
-        """Whether anything reads it on the way to weights, a step function or the output."""
+        """Whether weights, a step function or the output depend on it."""
         return value in self._live
+
+    def is_read(self, value: Value) -> bool:
+        """The same, counting the terms that cancel in a straight-through estimator."""
+        return value in self._read
 
     def has_no_weights(self, path: ModulePath) -> bool:
         """Whether the module at the end of a path is one of its own, and runs no layer of weights."""
@@ -241,12 +246,12 @@ class Dataflow:
             self._shadows.move(call)
         self._shadowed.update(call.outputs)
 
-    def _find_live(self) -> set[Value]:
+    def _find_live(self, same_as: dict[Value, Value]) -> set[Value]:
         live = {returned.value for returned in self.trace.returned}
         for call in reversed(self.trace.calls):
             matters = self.roles[call] in (Role.WEIGHTS, Role.NEURON) or call.op in ops.STEPS
             if matters or not live.isdisjoint(call.outputs):
-                live.update(call.operands)
+                live.update([same_as[x] for x in call.outputs if x in same_as] or call.operands)
         return live
 
 

@@ -283,7 +283,7 @@ class Updates:
     def _find_unread_resets(self) -> None:
         """A last step resets its membrane too, and nothing reads the result. A gate would be read."""
         for call in self.flow.computing():
-            if self.flow.roles[call] is not Role.POINTWISE or self.flow.is_live(call.outputs[0]):
+            if self.flow.roles[call] is not Role.POINTWISE or self.flow.is_read(call.outputs[0]):
                 continue
             origins = [self.flow.origins(operand)[-1] for operand in call.operands if operand.size]
             spikes = [self._recent[origin][-1] for origin in origins if origin in self._recent]
