@@ -163,7 +163,7 @@ class Design:
     def data(self):
         rng = np.random.default_rng(self.seed)
         if self.layout == "static":
-            return rng.integers(1, 9, (self.samples, self.widths[0])).astype("f") / 4
+            return rng.integers(1, 9, (self.samples, self.widths[0])).astype("f") / 4 - 0.125
         values = [-1, 0, 1, 1] if self.signed_input else [0, 1]
         return rng.choice(values, (self.samples, self.steps, self.widths[0])).astype("f")
 

@@ -75,7 +75,9 @@ def read(path: Path, trust: bool, homes: Sequence[str] = ()) -> Any:
     """`homes` names modules in which to look for classes that a script pickled as its own."""
     with path.open("rb") as file:
         start = file.read(9)
-    damaged = blame(f"{path} is not a whole checkpoint", "Copy it again.")
+    damaged = blame(
+        f"{path} cannot be read as a checkpoint", "Save it again, or copy it again if it is cut short."
+    )
     if start[8:] == b"{":
         from safetensors.torch import load_file
 

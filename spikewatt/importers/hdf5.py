@@ -47,7 +47,10 @@ def read(path: Path) -> dict[str, Any]:
                 postponed.append((tree, key, item.name))
         return tree
 
-    with blame(f"{path} is not a whole HDF5 file", "Copy it again."), h5py.File(path) as file:
+    with (
+        blame(f"{path} cannot be read as HDF5", "Export it again, or copy it again if it is cut short."),
+        h5py.File(path) as file,
+    ):
         root = walk(file, 0)
         for holder, key, name in postponed:
             holder[key] = file[name][()]

@@ -37,6 +37,11 @@ def test_generated_models_are_counted_rightly(first):
     assert {seed: verdict for seed, verdict in verdicts.items() if verdict != "right"} == {}
 
 
+@pytest.mark.parametrize("seed", [1011, 1680, 1932, 2075, 2749])
+def test_generated_models_with_a_fixed_batch_or_cancelled_terms(seed):
+    assert generated_models.verdict(seed) == "right"
+
+
 @pytest.mark.parametrize("layout", [None, "time-first"])
 def test_delays_as_a_padded_convolution(layout):
     def forward(self, x):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from spikewatt.data.samples import Samples
 from spikewatt.errors import UserError
 from spikewatt.importers.torch.evidence import data_forms
-from spikewatt.importers.torch.evidence.ranking import best_reading
+from spikewatt.importers.torch.evidence.ranking import Unclear, best_reading
 from spikewatt.importers.torch.evidence.readings import Grade, Reading, work
 from spikewatt.importers.torch.evidence.trials import Trials
 from spikewatt.importers.torch.tracing.trace import Refusal
@@ -33,17 +33,35 @@ def _found(reading: Reading | None) -> Found | None:
 class LayoutSearch(Trials):
     def find(self, samples: Samples) -> Found:
         """The reading of the first sample, or a refusal that names the cause."""
-        found = self._in_any_form(samples)
-        failures = list(self.failures)
-        if found is None and not any(isinstance(failure.error, Refusal) for failure in failures):
-            sizes = self.batch_sizes(len(samples.first()) * math.prod(samples.shape))
-            found = next(filter(None, (self.at_batch(samples, size) for size in sizes)), None)
-            is_unencoded = data_forms.may_be_stills(samples) and samples.form != "repeated"
-            if found is None and is_unencoded and not self.supported_layouts():
-                self._require_no_steps(data_forms.as_stills(samples), self.layouts)
+        try:
+            found = self._in_any_form(samples)
+        except Unclear:
+            if batched := self._at_another_batch(samples, Grade.STEP_FOR_STEP):
+                return batched
+            raise
         if found is None:
-            raise self.refusal(samples, failures)
-        return self._uncut(samples, found.reading) or found
+            return self._after_failing(samples)
+        reading = found.reading
+        if found.longest.grade is Grade.RUNS and reading.network.strands and reading.time.steps > 1:
+            return self._at_another_batch(samples, Grade.STEP_FOR_STEP) or found  # its steps may be a batch
+        return self._uncut(samples, reading) or found
+
+    def _at_another_batch(self, samples: Samples, least: Grade) -> Found | None:
+        """The first reading with so much evidence, at a batch size that the failures suggest."""
+        for size in self.batch_sizes(len(samples.first()) * math.prod(samples.shape)):
+            found = self.at_batch(samples, size)
+            if found is not None and found.longest.grade >= least:
+                return found
+        return None
+
+    def _after_failing(self, samples: Samples) -> Found:
+        if not any(isinstance(failure.error, Refusal) for failure in self.failures):
+            if found := self._at_another_batch(samples, Grade.RUNS):
+                return found
+            is_unencoded = data_forms.may_be_stills(samples) and samples.form != "repeated"
+            if is_unencoded and not self.supported_layouts():
+                self._require_no_steps(data_forms.as_stills(samples), self.layouts)
+        raise self.refusal(samples, self.failures)
 
     def at_batch(self, samples: Samples, size: int) -> Found | None:
         """The reading of a batch of copies of the first sample."""
@@ -51,6 +69,8 @@ class LayoutSearch(Trials):
         try:
             with self.forgetting_failures():
                 return self._in_any_form(samples)
+        except Unclear:
+            return None
         finally:
             self.batch = 1
 

@@ -20,6 +20,10 @@ from spikewatt.importers.torch.evidence.trials import Trials
 from spikewatt.importers.torch.tracing.trace import Refusal
 
 
+class Unclear(UserError):
+    """Several layouts have as much evidence, and give different figures."""
+
+
 def _is_image(batch_first: Reading | None, samples: Samples) -> bool:
     """Whether a bare array that runs as [B, T, ...] is rather a still image, which is the same tensor."""
     if batch_first is None or batch_first.time.steps == 1:
@@ -105,6 +109,6 @@ def best_reading(trials: Trials, samples: Samples, frames: np.ndarray) -> Readin
     if not shows_state and any(isinstance(failure.error, Contradiction) for failure in failures):
         return None  # it has neurons, and runs only where their state does not show
     if len({(repr(work(reading.network)), output_size(reading.network)) for reading in best}) > 1:
-        options = " or ".join(reading.layout for reading in best if reading.layout != "folded")
-        raise UserError(f"How the model takes time is not clear from a run. Say it with --layout {options}.")
+        options = " or ".join(dict.fromkeys(x.layout.replace("folded", "step") for x in best))
+        raise Unclear(f"How the model takes time is not clear from a run. Say it with --layout {options}.")
     return min(best, key=_preference)
