@@ -1,4 +1,4 @@
-"""Counts generated models against their own NumPy loops: `scripts/benchmark generated [MODELS [FIRST SEED]]`."""
+"""Counts generated models against their own loops: `scripts/benchmark generated [MODELS [FIRST SEED]]`."""
 
 import sys
 from collections import Counter
@@ -13,9 +13,8 @@ def main(models: int = 2000, first_seed: int = 0) -> None:
         verdicts[outcome.partition(":")[0]] += 1
         if outcome != "right":
             print(f"seed {seed} {outcome}")
-    print(
-        f"{models:,} models: {verdicts['right']:,} right, {verdicts['refused']} refused, {verdicts['wrong']} wrong"
-    )
+    tally = ", ".join(f"{verdicts[outcome]:,} {outcome}" for outcome in ("right", "refused", "wrong"))
+    print(f"{models:,} models: {tally}")
     sys.exit(1 if verdicts["wrong"] else 0)
 
 

@@ -175,7 +175,7 @@ def test_bad_files_get_one_line(cli, home, net):
     }
     contents |= {
         "cut.nir": (b"\x89HDF\r\n\x1a\n", "HDF5"),
-        "cut.safetensors": (b"\xff" * 8 + b"{", "not a whole"),
+        "cut.safetensors": (b"\xff" * 8 + b"{", "cannot be read as a checkpoint"),
     }
     for name, (content, cause) in contents.items():
         (home / name).write_bytes(content)

@@ -37,8 +37,8 @@ def test_generated_models_are_counted_rightly(first):
     assert {seed: verdict for seed, verdict in verdicts.items() if verdict != "right"} == {}
 
 
-@pytest.mark.parametrize("seed", [1011, 1680, 1932, 2075, 2749])
-def test_generated_models_with_a_fixed_batch_or_cancelled_terms(seed):
+@pytest.mark.parametrize("seed", [1011, 1680, 1932, 2075, 2749, 4968])
+def test_generated_models_with_a_fixed_batch_cancelled_terms_or_late_input(seed):
     assert generated_models.verdict(seed) == "right"
 
 

@@ -40,7 +40,8 @@ class LayoutSearch(Trials):
                 return batched
             raise
         if found is None:
-            return self._after_failing(samples)
+            found = self._after_failing(samples)
+            return self._uncut(samples, found.reading) or found
         reading = found.reading
         if found.longest.grade is Grade.RUNS and reading.network.strands and reading.time.steps > 1:
             return self._at_another_batch(samples, Grade.STEP_FOR_STEP) or found  # its steps may be a batch

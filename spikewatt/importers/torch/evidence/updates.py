@@ -294,6 +294,11 @@ class Updates:
                     update.state_holder = shared_path(step.path, call.path)
 
 
+def _is_computed(value: Value) -> bool:
+    """Whether a constant may be a membrane that has been updated before any input reached it."""
+    return value.call is not None and bool(value.call.operands) and not value.parameter
+
+
 def _fires_from_state(rounding: Call, updates: Updates) -> bool:
     """Whether a rounding counts the spikes of a membrane that lives on, as `floor(v / threshold)` does.
 
@@ -303,10 +308,11 @@ def _fires_from_state(rounding: Call, updates: Updates) -> bool:
     if update.keeps_state:
         return True
     value = rounding.outputs[0]
-    while value.call is not None and not flow.is_source(value) and value.call.inputs:
-        if value.call.op in ops.SUMS and len(value.call.inputs) > 1:
+    while value.call is not None and not flow.is_source(value):
+        operands = value.call.inputs or [x for x in value.call.operands if _is_computed(x)]
+        if not operands or (value.call.op in ops.SUMS and len(operands) > 1):
             break
-        value = flow.parts(value.call.inputs[0])[-1]
+        value = flow.parts(operands[0])[-1]
         if value in updates.carried:
             return True
     return update.linked and _is_subtracted(rounding.outputs[0], update, updates)
